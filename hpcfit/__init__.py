@@ -1,0 +1,59 @@
+"""Fit a PyTorch job to the Slurm node it runs on."""
+
+# Every rank imports this file, so it imports nothing: not even typing.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hpcfit.api import plan, script, submit, submitit_parameters
+    from hpcfit.core.errors import InputError
+    from hpcfit.data.cached import cache
+    from hpcfit.model.fit import Plan
+    from hpcfit.model.job import Job
+    from hpcfit.model.node import Node
+    from hpcfit.runtime.arguments import dali_kwargs, loader_kwargs
+    from hpcfit.runtime.stopping import requeue, should_stop
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "Job",
+    "Node",
+    "Plan",
+    "cache",
+    "dali_kwargs",
+    "loader_kwargs",
+    "plan",
+    "requeue",
+    "script",
+    "should_stop",
+    "submit",
+    "submitit_parameters",
+]
+
+_HOMES = {
+    "InputError": "core.errors",
+    "Job": "model.job",
+    "Node": "model.node",
+    "Plan": "model.fit",
+    "cache": "data.cached",
+    "dali_kwargs": "runtime.arguments",
+    "loader_kwargs": "runtime.arguments",
+    "plan": "api",
+    "requeue": "runtime.stopping",
+    "script": "api",
+    "should_stop": "runtime.stopping",
+    "submit": "api",
+    "submitit_parameters": "api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hpcfit' has no attribute {name!r}")
+    value: object = getattr(__import__(f"hpcfit.{_HOMES[name]}", fromlist=[name]), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""`python -m hpcfit`."""
+
+from hpcfit.cli.main import main
+
+main(prog_name="hpcfit")

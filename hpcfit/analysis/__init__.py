@@ -1,0 +1,1 @@
+"""Measuring and judging: report, tune and doctor."""

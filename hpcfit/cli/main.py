@@ -1,0 +1,28 @@
+"""The `hpcfit` command. Commands import what they need when they run, to keep --help quick."""
+
+import sys
+from typing import Any
+
+import click
+
+from hpcfit import __version__
+from hpcfit.core.errors import InputError
+from hpcfit.core.notes import say
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            say(f"error: {error}")
+            sys.exit(2)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="hpcfit")
+def main() -> None:
+    """Fit a PyTorch job to the Slurm node it runs on, so that its GPUs never wait for CPUs."""

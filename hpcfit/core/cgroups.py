@@ -1,0 +1,50 @@
+"""The limits that control groups, version 1 or 2, put on this process."""
+
+import os
+
+from hpcfit.core.topology import allowed_cpus, read_cores, read_text
+
+
+def cgroup_folders(controller: str, root: str = "") -> list[str]:
+    """This process's group and its ancestors, innermost first: each can hold a limit."""
+    folders = []
+    for line in read_text(f"{root}/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        mount = f"{root}/sys/fs/cgroup" + (f"/{controller}" if controllers else "")
+        parts = [part for part in path.split("/") if part]
+        folders += ["/".join([mount, *parts[:depth]]) for depth in range(len(parts), -1, -1)]
+    return [folder for folder in folders if os.path.isdir(folder)]
+
+
+def cpu_quota(root: str = "") -> float | None:
+    """The CPUs' worth of time that a quota allows, as `docker --cpus` sets it."""
+    quotas = []
+    for folder in cgroup_folders("cpu", root):
+        fields = read_text(f"{folder}/cpu.max").split() or [
+            read_text(f"{folder}/cpu.cfs_{name}_us") for name in ("quota", "period")
+        ]
+        if len(fields) == 2 and all(field.isdigit() for field in fields):
+            quotas.append(int(fields[0]) / int(fields[1]))
+    return min(quotas, default=None)
+
+
+def usable_cores(root: str = "") -> int:
+    """Physical cores that this process can keep busy, given its mask and any quota."""
+    cores = len(read_cores(allowed_cpus(), root))
+    return max(1, min(cores, int(cpu_quota(root) or cores)))
+
+
+def usable_memory(root: str = "") -> int:
+    """Bytes of RAM that this process's group may use."""
+    limits = [
+        int(line.split()[1]) * 1024
+        for line in read_text(f"{root}/proc/meminfo").splitlines()
+        if line.startswith("MemTotal:")
+    ]
+    for folder in cgroup_folders("memory", root):
+        limit = read_text(f"{folder}/memory.max") or read_text(f"{folder}/memory.limit_in_bytes")
+        if limit.isdigit():
+            limits.append(int(limit))
+    return min(limits)

@@ -1,0 +1,86 @@
+"""Which GPUs a process sees and where they sit, from the kernel's files alone."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from hpcfit.core.topology import list_folder, read_text
+
+
+class Gpu(NamedTuple):
+    vendor: str
+    bus_id: str
+    uuid: str
+    model: str
+    domain: int | None
+
+
+def _domain(bus_id: str, root: str) -> int | None:
+    text = read_text(f"{root}/sys/bus/pci/devices/{bus_id}/numa_node")
+    return int(text) if text.isdigit() else None  # -1: the firmware does not say
+
+
+def _fields(path: str, separator: str) -> dict[str, str]:
+    pairs = (line.partition(separator) for line in read_text(path).splitlines())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def accessible_gpus(root: str = "") -> list[Gpu]:
+    """The GPUs whose device files this process may open, in the order that numbers them."""
+    gpus = []
+    folder = f"{root}/proc/driver/nvidia/gpus"
+    for bus_id in list_folder(folder):
+        info = _fields(f"{folder}/{bus_id}/information", ":")
+        if os.access(f"{root}/dev/nvidia{info.get('Device Minor')}", os.R_OK):
+            uuid, model = info.get("GPU UUID", ""), info.get("Model", "")
+            gpus.append(Gpu("nvidia", bus_id, uuid, model, _domain(bus_id.lower(), root)))
+    if gpus:
+        return gpus  # An AMD processor's built-in graphics beside them are not for training.
+    folder = f"{root}/sys/class/kfd/kfd/topology/nodes"
+    for name in sorted(filter(str.isdigit, list_folder(folder)), key=int):
+        info = _fields(f"{folder}/{name}/properties", " ")
+        device = f"{root}/dev/dri/renderD{info.get('drm_render_minor')}"
+        if int(info.get("simd_count", 0)) and os.access(device, os.R_OK):
+            place, segment = int(info.get("location_id", 0)), int(info.get("domain", 0))
+            bus_id = f"{segment:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}"
+            uuid = f"GPU-{int(info.get('unique_id', 0)):016x}"
+            model = read_text(f"{folder}/{name}/name")
+            gpus.append(Gpu("amd", bus_id, uuid, model, _domain(bus_id, root)))
+    return gpus
+
+
+def listed_devices(text: str) -> list[str]:
+    """The entries of a *_VISIBLE_DEVICES value. Drivers stop at the first invalid one."""
+    entries = []
+    for entry in (entry.strip() for entry in text.split(",")):
+        if not (entry.isdigit() or entry.startswith(("GPU-", "MIG-"))):
+            break
+        entries.append(entry)
+    return entries
+
+
+def device_variables(vendor: str, env: Mapping[str, str]) -> list[str]:
+    """The variables in force that select GPUs, in the order in which the driver applies them."""
+    if vendor != "amd":
+        return [name for name in ["CUDA_VISIBLE_DEVICES"] if name in env]
+    second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in env else "CUDA_VISIBLE_DEVICES"
+    return [name for name in ("ROCR_VISIBLE_DEVICES", second) if name in env]
+
+
+def visible_gpus(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
+    """The GPUs as torch numbers them. A MIG slice has no known place."""
+    visible = list(gpus)
+    for name in device_variables(gpus[0].vendor, env) if gpus else ():
+        chosen = []
+        for entry in listed_devices(env[name]):
+            if entry.startswith("MIG-"):
+                matches = [gpus[0]._replace(uuid=entry, domain=None)]
+            elif entry.isdigit():
+                matches = visible[int(entry) : int(entry) + 1]
+            else:
+                matches = [gpu for gpu in visible if gpu.uuid.startswith(entry)]
+            if not matches:
+                break
+            chosen.append(matches[0])
+        visible = chosen
+    return visible

@@ -1,0 +1,29 @@
+"""Remarks for the user that are not errors."""
+
+import os
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+
+class Note(NamedTuple):
+    """A remark with a stable code that programs can match."""
+
+    code: str
+    level: Literal["info", "warning"]
+    message: str
+
+
+def say(message: str) -> None:
+    """Write a line to stderr in one piece, so that ranks do not interleave; never raises."""
+    with suppress(OSError):
+        os.write(2, f"hpcfit: {message}\n".encode(errors="replace"))
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def count(number: int, noun: str) -> str:
+    """`1 core`, `4 cores`, `2 processes`."""
+    plural = "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"

@@ -1,0 +1,1 @@
+"""Datasets: their size, and the sample cache."""

@@ -1,0 +1,1 @@
+"""This machine, Slurm and saved outputs to a node description."""

@@ -1,0 +1,1 @@
+"""Starting jobs: on Slurm through submitit, or on the machine at hand."""

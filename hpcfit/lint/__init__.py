@@ -1,0 +1,1 @@
+"""Finding mistakes in hand-written sbatch scripts."""

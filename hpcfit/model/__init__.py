@@ -1,0 +1,1 @@
+"""Node, Job and Plan, and the files that hold them."""

@@ -1,0 +1,1 @@
+"""What runs inside the job, in the training's own Python."""

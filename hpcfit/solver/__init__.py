@@ -1,0 +1,1 @@
+"""Node and Job to Plan, with no I/O."""
