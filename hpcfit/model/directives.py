@@ -1,0 +1,63 @@
+"""The `sbatch:` mapping: any directive that the plan does not decide itself."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from hpcfit.core.errors import InputError
+from hpcfit.model.values import directive_text, lower, pairs
+
+# Directives that would contradict the plan, and the key that says the same.
+_PLANNED = {
+    directive: key
+    for key, directives in {
+        "name": "job-name",
+        "nodes": "nodes",
+        "processes_per_node": "ntasks ntasks-per-node tasks-per-node ntasks-per-gpu",
+        "cores_per_process": "cpus-per-task cpus-per-gpu",
+        "gpus_per_node": "gpus gpus-per-node gpus-per-task gpus-per-socket",
+        "memory": "mem mem-per-cpu mem-per-gpu",
+        "time": "time",
+        "runs": "array",
+        "command": "wrap",
+        "site.smt": "threads-per-core hint",
+    }.items()
+    for directive in directives.split()
+}
+_SWITCHES = ("exclusive", "requeue", "no-requeue", "hold", "contiguous", "oversubscribe")
+
+
+def _directive(name: str, value: Any) -> str | bool:
+    # sbatch takes any unique abbreviation, so `cpus-per-t` is planned too.
+    planned = _PLANNED.get(name) or next(
+        (key for directive, key in _PLANNED.items() if directive.startswith(name)), None
+    )
+    if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+        raise InputError("this is not a directive's long name", "write it like `mail-type: END`")
+    if name == "gres" and re.search(r"(^|,)(gres/)?gpu(:|,|$)", str(value)):
+        planned = "gpus_per_node"
+    if planned:
+        raise InputError("the plan sets this directive", f"use the key `{planned}` instead")
+    if name == "wait":
+        raise InputError("this would block the submission", "use `hpcfit submit --wait`")
+    word = "true" if value is None else str(value).lower()
+    if name in _SWITCHES:
+        word = {"yes": "true", "on": "true", "no": "false", "off": "false"}.get(word, word)
+    return word == "true" if word in ("true", "false") else directive_text(value)
+
+
+def _directives(value: Any) -> dict[str, str | bool]:
+    directives = {}
+    for name, item in pairs(value).items():
+        try:
+            directives[lower(str(name))] = _directive(lower(str(name)), item)
+        except InputError as error:
+            error.key = lower(str(name)).replace("-", "_")
+            raise
+    return directives
+
+
+Directives = Annotated[
+    dict[str, str | bool], PlainValidator(_directives), WithJsonSchema({"type": "object"})
+]

@@ -1,0 +1,237 @@
+"""What to run: job.yaml."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+
+from hpcfit.core.errors import InputError
+from hpcfit.model.base import Section, file_origins
+from hpcfit.model.command import program, split
+from hpcfit.model.directives import Directives
+from hpcfit.model.document import read_document
+from hpcfit.model.values import (
+    VARIABLE_NAME,
+    Count,
+    Directive,
+    Env,
+    Launcher,
+    Lines,
+    Positive,
+    Seconds,
+    Size,
+    Span,
+    Text,
+    Time,
+    directive_text,
+    lower,
+    pairs,
+    text,
+)
+
+PLACEHOLDERS = ("workers", "threads", "data", "index")
+MAX_RUNS = 1_000_000
+Words = str | tuple[str, ...]
+Runs = int | tuple[dict[str, str], ...]
+
+
+def _words(value: Any) -> Words:
+    words = tuple(map(text, value)) if isinstance(value, list | tuple) else text(value)
+    if not split(words):
+        raise InputError("the value is empty", "give one, or leave the key out")
+    return words
+
+
+def _command(value: Any) -> Words:
+    program(_words(value))
+    return _words(value)
+
+
+def _name(value: Any) -> str:
+    if "/" in directive_text(value) or len(text(value).encode(errors="replace")) > 200:
+        fix = "use at most 200 characters, and no `/`"
+        raise InputError("the log file is named after the job, and cannot have this name", fix)
+    return text(value)
+
+
+def _runs(value: Any) -> Runs:
+    if not isinstance(value, list | tuple):
+        if not (text(value).isdecimal() and 1 <= int(text(value)[:20]) <= MAX_RUNS):
+            fix = (
+                f"write a number from 1 to {MAX_RUNS:,}, or a list like [{{lr: 0.1}}, {{lr: 0.2}}]"
+            )
+            raise InputError(f"{text(value)!r} is not a number of runs", fix)
+        return int(value)
+    if not value:
+        raise InputError("the list is empty", "add a mapping for each run")
+    for name in pairs(value[0]):
+        if name in PLACEHOLDERS or not VARIABLE_NAME.fullmatch(str(name)):
+            fix = f"use letters, digits and _, and none of {', '.join(PLACEHOLDERS)}"
+            raise InputError(f"{name!r} cannot name a placeholder", fix, key="0")
+    for index, run in enumerate(value):
+        if pairs(run).keys() != value[0].keys():
+            cause = f"this run has {', '.join(map(str, run))}; the first, {', '.join(value[0])}"
+            raise InputError(cause, "give every run the same names", key=str(index))
+    return tuple(
+        {name: "null" if item is None else text(item) for name, item in run.items()}
+        for run in value
+    )
+
+
+def _switch(value: Any) -> Any:
+    word = lower(text(value))
+    return {"yes": True, "true": True, "on": True, "no": False, "false": False, "off": False}.get(
+        word, word
+    )
+
+
+def _preload(value: Any) -> Any:
+    return {True: "auto", False: "off"}.get(_switch(value), lower(value))
+
+
+_WORDS_SCHEMA = WithJsonSchema({"type": ["string", "array"]})
+
+
+class Data(Section):
+    """The dataset, and whether to copy it to each node."""
+
+    path: Text | None = Field(
+        None, description="A folder, a file, or a tar, tar.gz, tar.zst or zip archive."
+    )
+    size: Size | None = Field(None, description="Its unpacked size. Default: measured.")
+    preload: Annotated[Literal["auto", "ram", "disk", "off"], BeforeValidator(_preload)] = Field(
+        "auto", description="Where to copy it. `auto`: RAM, else local scratch, else nowhere."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, data: Any) -> Any:
+        return {"path": data} if isinstance(data, str | os.PathLike) else data
+
+
+class Training(Section):
+    """Figures for the plan's time and batch arithmetic. They never change the training."""
+
+    samples: Positive | None = Field(None, description="Samples in an epoch.")
+    batch_size: Positive | None = Field(None, description="Samples in one process's batch.")
+    epochs: Positive | None = Field(None, description="Epochs in all.")
+    step_time: Seconds | None = Field(None, description="One step, as 0.25, 250ms or 39.5s.")
+    global_batch: Positive | None = Field(
+        None, description="Samples in an optimizer step, over all processes."
+    )
+
+
+class Measured(Section):
+    """What `hpcfit tune` measured."""
+
+    batch_cpu_time: Seconds | None = Field(None, description="CPU time to load one batch.")
+    batch_wall_time: Seconds | None = Field(
+        None, description="Wall time for one worker to load one batch."
+    )
+    compute_time: Seconds | None = Field(None, description="One step, without waiting for data.")
+    batch_memory: Size | None = Field(None, description="The size of one batch.")
+
+
+class Job(Section):
+    """What to run. Every key is optional, and the solver fills in the rest."""
+
+    name: Annotated[str, PlainValidator(_name), WithJsonSchema({"type": "string"})] | None = Field(
+        None, description="Names the job and its log. Default: the script's name."
+    )
+    command: Annotated[Words, PlainValidator(_command), _WORDS_SCHEMA] | None = Field(
+        None, description="`train.py …`, `python -m pkg …` or any executable; no launcher."
+    )
+    python: Annotated[Words, PlainValidator(_words), _WORDS_SCHEMA] | None = Field(
+        None, description="The interpreter, such as `uv run python`. Default: `python`."
+    )
+    container: Text | None = Field(None, description="An Apptainer image to run the command in.")
+    launcher: Launcher | None = Field(
+        None, description="Who starts the ranks. Default: the site's, else torchrun."
+    )
+    nodes: Positive = Field(1, description="Nodes; with `runs`, elements of a job array.")
+    gpus_per_node: Count | None = Field(None, description="GPUs on each node. Default: all.")
+    runs: (
+        Annotated[Runs, PlainValidator(_runs), WithJsonSchema({"type": ["integer", "array"]})]
+        | None
+    ) = Field(
+        None, description="Independent runs: a number, or mappings whose names are placeholders."
+    )
+    gpu_memory_per_run: Size | None = Field(
+        None, description="A run's peak GPU memory as nvidia-smi shows it, with some margin."
+    )
+    processes_per_gpu: Positive | None = Field(None, description="Runs that may share a GPU.")
+    processes_per_node: Positive | None = Field(None, description="Ranks, or runs at once.")
+    cores_per_process: Positive | None = Field(None, description="Physical cores of a process.")
+    workers: Count | None = Field(None, description="DataLoader workers of a process.")
+    threads_per_worker: Positive | None = Field(None, description="Size of every thread pool.")
+    prefetch_factor: Positive = Field(2, description="Batches that each worker loads ahead.")
+    override_workers: bool = Field(
+        False, description="Give the planned workers to DataLoaders that hard-code theirs."
+    )
+    loader: Annotated[Literal["torch", "dali"], BeforeValidator(lower)] = Field(
+        "torch", description="`dali` budgets pipeline threads instead of workers."
+    )
+    time: Time | None = Field(None, description="Time limit. Default: the site's longest.")
+    memory: Size | None = Field(None, description="RAM on each node. Default: the GPUs' share.")
+    memory_per_process: Size | None = Field(
+        None, description="RAM that a rank or run needs, without its workers. Default: 4G."
+    )
+    memory_per_worker: Size | None = Field(
+        None, description="RAM that a worker needs. Default: 512M."
+    )
+    cache_size: Size | None = Field(
+        None, description="RAM to set aside for `hpcfit.cache`. Default: most of what is free."
+    )
+    account: Directive | None = Field(None, description="Overrides the site's account.")
+    partition: Directive | None = Field(None, description="Overrides the site's partition.")
+    qos: Directive | None = Field(None, description="Overrides the site's QOS.")
+    constraint: Directive | None = Field(None, description="Overrides the site's constraint.")
+    setup: Lines = Field((), description="Shell lines to run first. One that fails ends the job.")
+    env: Env = Field({}, description="Variables. They win over the plan's limits.")
+    sbatch: Directives = Field({}, description="Other directives, such as `mail-type: END`.")
+    data: Data = Field(default_factory=lambda: Data(), description="The dataset.")
+    requeue: Annotated[Literal[True, False, "lightning"], BeforeValidator(_switch)] = Field(
+        False, description="Warn the job before its limit, and let it come back."
+    )
+    requeue_warning: Span | None = Field(
+        None, description="How long before the limit. Default: 5m, or a quarter of a short job."
+    )
+    max_requeues: Count = Field(10, description="How often the job may come back.")
+    monitor: bool = Field(True, description="Record what `hpcfit report` needs.")
+    output_dir: Text = Field("hpcfit-jobs", description="Where each job makes its folder.")
+    training: Training = Field(
+        default_factory=lambda: Training(), description="For time and batch arithmetic."
+    )
+    measured: Measured = Field(
+        default_factory=lambda: Measured(), description="Written by `hpcfit tune`."
+    )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Job":
+        """Read a job file, in YAML or JSON."""
+        data, lines = read_document(path)
+        return cls.checked(data, file_origins(os.fspath(path), lines))
+
+    def over(self, base: "Job") -> "Job":
+        """This job's keys on top of another's. Mappings merge, and other values replace."""
+        return Job.checked(_merged(base, self), {**base._origins, **self._origins})
+
+    @property
+    def run_count(self) -> int:
+        """The number of independent runs; 0 for one training."""
+        return len(self.runs) if isinstance(self.runs, tuple) else self.runs or 0
+
+
+def _merged(base: Any, top: Any) -> Any:
+    def given(value: Any) -> Any:
+        if isinstance(value, Section):
+            return {key: getattr(value, key) for key in value.model_fields_set}
+        return value
+
+    under, over = given(base), given(top)
+    if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
+        return top
+    if isinstance(top, Data) and top.path not in (None, base.path):
+        under.pop("size", None)  # It was the size of other data.
+    return {**under, **{key: _merged(under.get(key), value) for key, value in over.items()}}

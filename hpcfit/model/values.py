@@ -1,0 +1,135 @@
+"""The kinds of value in node and job files, each accepted as people type it."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+from hpcfit.core.cpulist import format_cpus, parse_cpus
+from hpcfit.core.errors import InputError
+from hpcfit.core.units import exact_size, parse_seconds, parse_size, parse_time, slurm_time
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class _Parsed(int):
+    """A number that already has its unit, unlike a bare one that somebody typed."""
+
+
+def text(value: Any) -> str:
+    """A scalar as the text that a program will get."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str | int | float):
+        fix = "write one value, in quotes if it holds `: `, braces or brackets"
+        raise InputError(f"{str(value)[:60]!r} is not text", fix)
+    if "\0" in str(value):
+        raise InputError("the text holds a NUL character", "remove it")
+    return str(value)
+
+
+def _filled(value: Any) -> str:
+    if not text(value).strip():
+        raise InputError("the value is empty", "give one, or leave the key out")
+    return text(value)
+
+
+def directive_text(value: Any) -> str:
+    """Text that an #SBATCH line can hold."""
+    if unfit := re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\\]", _filled(value)):
+        raise InputError(f"a Slurm directive cannot hold {unfit[0]!r}", "remove that character")
+    return text(value)
+
+
+def _size(value: Any) -> int:
+    size = value if isinstance(value, _Parsed) else parse_size(text(value))
+    if size <= 0:
+        raise InputError("the size is zero", "give one above zero, or leave the key out")
+    return _Parsed(size)
+
+
+def _time(value: Any) -> int:
+    return value if isinstance(value, _Parsed) else _Parsed(parse_time(text(value)))
+
+
+def _span(value: Any) -> int:
+    if not isinstance(value, _Parsed) and text(value).strip().isdigit():
+        raise InputError(f"{value} has no unit", f"write {value}s or {value}m, whichever you mean")
+    return _time(value)
+
+
+def _seconds(value: Any) -> Any:
+    seconds = parse_seconds(value) if isinstance(value, str) else None
+    return value if seconds is None else seconds
+
+
+def _count(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise InputError(f"{value} is not a number", "write a whole number")
+    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(\.000)+", value):
+        fix = "write it without a dot"
+        raise InputError(f"the dot in {value} could mark decimals or thousands", fix)
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value):
+        return value.replace(",", "")
+    return value
+
+
+def lower(value: Any) -> Any:
+    return value.strip().lower().lstrip("-").replace("_", "-") if isinstance(value, str) else value
+
+
+def _lines(value: Any) -> tuple[str, ...]:
+    return tuple(map(text, value if isinstance(value, list | tuple) else [value]))
+
+
+def pairs(value: Any) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{str(value)[:60]!r} is not a mapping", "write it like {name: value}")
+    return value
+
+
+def _env(value: Any) -> dict[str, str]:
+    for name in pairs(value):
+        if not VARIABLE_NAME.fullmatch(str(name)):
+            fix = "write NAME: value, with letters, digits and _ in the name"
+            raise InputError("this cannot name a variable", fix, key=str(name))
+    return {name: "" if item is None else text(item) for name, item in value.items()}
+
+
+def _cpus(value: Any) -> tuple[int, ...]:
+    return parse_cpus(",".join(_lines(value)))
+
+
+def _schema(*types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types) if len(types) > 1 else types[0]})
+
+
+Text = Annotated[str, PlainValidator(_filled), _schema("string", "number")]
+Directive = Annotated[str, PlainValidator(directive_text), _schema("string", "number")]
+Lines = Annotated[tuple[str, ...], PlainValidator(_lines), _schema("array", "string")]
+Env = Annotated[dict[str, str], PlainValidator(_env), _schema("object")]
+Count = Annotated[int, Field(ge=0, le=10**12), BeforeValidator(_count)]
+Positive = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_count)]
+Size = Annotated[int, PlainValidator(_size), PlainSerializer(exact_size), _schema("string")]
+"""Bytes."""
+Time = Annotated[
+    int, PlainValidator(_time), PlainSerializer(slurm_time), _schema("string", "integer")
+]
+"""Seconds; a bare number is minutes and 0 is unlimited, as in Slurm."""
+Span = Annotated[int, PlainValidator(_span), PlainSerializer(slurm_time), _schema("string")]
+"""Seconds; needs a unit."""
+Seconds = Annotated[
+    float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_seconds), _schema("string", "number")
+]
+"""Seconds; a bare number is seconds."""
+Cpus = Annotated[
+    tuple[int, ...],
+    PlainValidator(_cpus),
+    PlainSerializer(format_cpus),
+    _schema("string", "integer", "array"),
+]
+Launcher = Annotated[Literal["torchrun", "srun", "none"], BeforeValidator(lower)]
