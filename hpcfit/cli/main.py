@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from hpcfit import __version__
+from hpcfit.cli.presets import presets
 from hpcfit.core.errors import InputError
 from hpcfit.core.notes import say
 
@@ -26,3 +27,6 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="hpcfit")
 def main() -> None:
     """Fit a PyTorch job to the Slurm node it runs on, so that its GPUs never wait for CPUs."""
+
+
+main.add_command(presets)

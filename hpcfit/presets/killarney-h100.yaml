@@ -1,0 +1,18 @@
+# Killarney (Digital Research Alliance of Canada): the performance tier.
+name: killarney-h100
+cores: 48
+threads_per_core: 1
+sockets: 2
+cpu_model: Intel Xeon Gold 6442Y
+avx512: true
+memory: 1900G  # 2048 GB installed
+gpus: 8
+gpu_model: h100
+gpu_memory: 80G
+source: https://docs.alliancecan.ca/wiki/Killarney
+unconfirmed: [threads_per_core, memory]
+site:
+  gpu_type: h100
+  scratch: $SLURM_TMPDIR
+  notes:
+    - Jobs need an account named aip-PI.

@@ -1,0 +1,21 @@
+# TamIA (Digital Research Alliance of Canada): the H100 nodes.
+name: tamia
+cores: 48
+threads_per_core: 1
+sockets: 2
+cpu_model: Intel Xeon Gold 6442Y
+avx512: true
+memory: 500000M  # 512 GB installed
+gpus: 4
+gpu_model: h100
+gpu_memory: 80G
+source: https://docs.alliancecan.ca/wiki/TamIA/en
+unconfirmed: [threads_per_core, memory]
+site:
+  max_time: 24h
+  whole_nodes: true
+  gpu_type: h100
+  scratch: $SLURM_TMPDIR
+  notes:
+    - Compute nodes have no internet, so download packages, weights and data beforehand.
+    - Jobs need an account named aip-PI, and should last at least 1 h (tests 5 min).
