@@ -47,4 +47,4 @@ def usable_memory(root: str = "") -> int:
         limit = read_text(f"{folder}/memory.max") or read_text(f"{folder}/memory.limit_in_bytes")
         if limit.isdigit():
             limits.append(int(limit))
-    return min(limits)
+    return min(limits) if limits else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -15,8 +15,9 @@ class Gpu(NamedTuple):
     domain: int | None
 
 
-def _domain(bus_id: str, root: str) -> int | None:
-    text = read_text(f"{root}/sys/bus/pci/devices/{bus_id}/numa_node")
+def pci_domain(bus_id: str, root: str = "") -> int | None:
+    """The NUMA domain of a PCI device."""
+    text = read_text(f"{root}/sys/bus/pci/devices/{bus_id.lower()}/numa_node")
     return int(text) if text.isdigit() else None  # -1: the firmware does not say
 
 
@@ -25,15 +26,22 @@ def _fields(path: str, separator: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def accessible_gpus(root: str = "") -> list[Gpu]:
-    """The GPUs whose device files this process may open, in the order that numbers them."""
-    gpus = []
+def nvidia_gpus(root: str = "") -> dict[str, Gpu]:
+    """Every NVIDIA GPU of the machine by its device file, also those that a cgroup hides."""
+    gpus = {}
     folder = f"{root}/proc/driver/nvidia/gpus"
     for bus_id in list_folder(folder):
         info = _fields(f"{folder}/{bus_id}/information", ":")
-        if os.access(f"{root}/dev/nvidia{info.get('Device Minor')}", os.R_OK):
+        if "Device Minor" in info and info.get("GPU Excluded") != "Yes":
             uuid, model = info.get("GPU UUID", ""), info.get("Model", "")
-            gpus.append(Gpu("nvidia", bus_id, uuid, model, _domain(bus_id.lower(), root)))
+            gpu = Gpu("nvidia", bus_id, uuid, model, pci_domain(bus_id, root))
+            gpus[f"{root}/dev/nvidia{info['Device Minor']}"] = gpu
+    return gpus
+
+
+def accessible_gpus(root: str = "") -> list[Gpu]:
+    """The GPUs whose device files this process may open, in the order that numbers them."""
+    gpus = [gpu for device, gpu in nvidia_gpus(root).items() if os.access(device, os.R_OK)]
     if gpus:
         return gpus  # An AMD processor's built-in graphics beside them are not for training.
     folder = f"{root}/sys/class/kfd/kfd/topology/nodes"
@@ -45,7 +53,7 @@ def accessible_gpus(root: str = "") -> list[Gpu]:
             bus_id = f"{segment:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}"
             uuid = f"GPU-{int(info.get('unique_id', 0)):016x}"
             model = read_text(f"{folder}/{name}/name")
-            gpus.append(Gpu("amd", bus_id, uuid, model, _domain(bus_id, root)))
+            gpus.append(Gpu("amd", bus_id, uuid, model, pci_domain(bus_id, root)))
     return gpus
 
 
@@ -53,7 +61,7 @@ def listed_devices(text: str) -> list[str]:
     """The entries of a *_VISIBLE_DEVICES value. Drivers stop at the first invalid one."""
     entries = []
     for entry in (entry.strip() for entry in text.split(",")):
-        if not (entry.isdigit() or entry.startswith(("GPU-", "MIG-"))):
+        if not (entry.isdecimal() or entry.startswith(("GPU-", "MIG-"))):
             break
         entries.append(entry)
     return entries
@@ -75,7 +83,7 @@ def visible_gpus(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
         for entry in listed_devices(env[name]):
             if entry.startswith("MIG-"):
                 matches = [gpus[0]._replace(uuid=entry, domain=None)]
-            elif entry.isdigit():
+            elif entry.isdecimal():
                 matches = visible[int(entry) : int(entry) + 1]
             else:
                 matches = [gpu for gpu in visible if gpu.uuid.startswith(entry)]

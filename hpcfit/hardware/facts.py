@@ -1,0 +1,80 @@
+"""What each source says about a node. None means that it does not say."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Processor(NamedTuple):
+    """The CPUs, as the kernel sees them."""
+
+    cpus: int
+    cores: int | None
+    sockets: int | None
+    model: str | None
+    avx512: bool | None
+    domain_cpus: dict[int, tuple[int, ...]]
+    """Every CPU id of each NUMA domain."""
+    domain_cores: dict[int, tuple[int, ...]]
+    """One id a core, in the order in which Slurm numbers cores. Empty if not known."""
+    siblings_guessed: bool = False
+
+
+class Accelerator(NamedTuple):
+    """One GPU or MIG slice."""
+
+    vendor: str
+    model: str | None = None
+    memory: int | None = None
+    domains: tuple[int, ...] = ()
+    near_cpus: tuple[int, ...] = ()
+
+
+class SlurmNode(NamedTuple):
+    """A node, as Slurm is configured."""
+
+    cpus: int | None = None
+    sockets: int | None = None
+    cores_per_socket: int | None = None
+    threads: int | None = None
+    effective_cpus: int | None = None
+    reserved_cores: int | None = None
+    reserved_cpus: tuple[int, ...] | None = None
+    """In Slurm's own numbering, which runs through sockets, cores and threads in order."""
+    memory_mb: int | None = None
+    reserved_mb: int | None = None
+    gpus: tuple[tuple[str, int], ...] | None = None
+    """Each type, or "" for none, and its number."""
+    features: tuple[str, ...] | None = None
+    architecture: str | None = None
+    partitions: tuple[str, ...] | None = None
+    authority: int = 0
+    """Which record wins: the controller's (2), then slurm.conf (1), then the rest."""
+
+
+class Partition(NamedTuple):
+    nodes: str = ""
+    default: bool = False
+    max_seconds: int | None = None
+    max_cpus: int | None = None
+    max_memory_mb: int | None = None
+    exclusive: bool = False
+
+
+@dataclass
+class Evidence:
+    """Everything that was read."""
+
+    sources: dict[str, None] = field(default_factory=dict)
+    """The formats' names, as an ordered set."""
+    nodes: dict[str, SlurmNode] = field(default_factory=dict)
+    partitions: dict[str, Partition] = field(default_factory=dict)
+    node_sets: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The host list and the feature that select each set's nodes."""
+    select_type: str | None = None
+    processor: Processor | None = None
+    accelerators: list[Accelerator] | None = None
+    memory: int | None = None
+    on_the_node: bool = False
+    """The hardware was read here, so it cannot be that of another machine."""
+    site: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)

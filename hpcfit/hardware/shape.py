@@ -1,0 +1,74 @@
+"""A Slurm node's cores, once its partial and overlapping counts are reconciled."""
+
+from typing import NamedTuple
+
+from hpcfit.hardware.facts import Processor, SlurmNode
+
+
+class Shape(NamedTuple):
+    cores: int
+    """Physical cores, with the reserved ones."""
+    threads: int | None
+    """Slurm's CPUs in each core."""
+    sockets: int | None
+    reserved: int = 0
+    doubtful: bool = False
+    """The cores may really be hardware threads."""
+
+
+def slurm_shape(node: SlurmNode, processor: Processor | None = None) -> Shape | None:
+    """The node's shape. A `processor` corrects a Slurm that takes every thread for a core."""
+    shape = _configured(node)
+    if shape is None:
+        return None
+    threads = shape.threads or 1
+    reserved = node.reserved_cores or len(_reserved_places(node))
+    if not reserved and node.cpus and node.effective_cpus:
+        reserved = max(0, node.cpus - node.effective_cpus) // threads
+    if processor and processor.cores and fits(shape, processor):
+        real = max(1, shape.cores * threads // processor.cores)
+        reserved = -(-reserved * threads // real)
+        return Shape(processor.cores, real, processor.sockets or shape.sockets, reserved)
+    return shape._replace(reserved=reserved)
+
+
+def fits(shape: Shape, processor: Processor) -> bool:
+    """Whether Slurm and the kernel can be speaking of the same machine."""
+    return shape.cores * (shape.threads or 1) in (processor.cpus, processor.cores)
+
+
+def _configured(node: SlurmNode) -> Shape | None:
+    threads = node.threads or 1
+    if node.sockets and node.cores_per_socket:
+        cores = node.sockets * node.cores_per_socket
+        if node.cpus == cores:  # The site schedules whole cores.
+            return Shape(cores, 1, node.sockets, doubtful=cores == node.sockets > 8)
+        if node.cpus:
+            cores = min(cores, max(1, node.cpus // threads))
+        counted = node.threads or (node.cpus // cores if node.cpus else None)
+        return Shape(cores, counted, min(node.sockets, cores))
+    if not node.cpus:
+        return None
+    cores = max(1, node.cpus // threads)
+    sockets = node.sockets or (cores // node.cores_per_socket if node.cores_per_socket else None)
+    return Shape(cores, node.threads, min(sockets or 0, cores) or None, doubtful=not node.threads)
+
+
+def _reserved_places(node: SlurmNode) -> set[int]:
+    return {cpu // (node.threads or 1) for cpu in node.reserved_cpus or ()}
+
+
+def without_reserved(
+    domains: dict[int, tuple[int, ...]], node: SlurmNode, shape: Shape
+) -> dict[int, tuple[int, ...]]:
+    """Each domain's cores that jobs may use."""
+    places = _reserved_places(node)
+    if not places:
+        # Slurm takes the highest core of each socket in turn, starting at the last socket.
+        sockets = shape.sockets or 1
+        turns = (divmod(turn, sockets) for turn in range(shape.reserved))
+        places = {(sockets - back) * (shape.cores // sockets) - 1 - lap for lap, back in turns}
+    ordered = [cpu for cpus in domains.values() for cpu in cpus]
+    gone = {cpu for place, cpu in enumerate(ordered) if place in places}
+    kept = {name: tuple(cpu for cpu in cpus if cpu not in gone) for name, cpus in domains.items()}
+    return {domain: cpus for domain, cpus in kept.items() if cpus}
