@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from hpcfit import __version__
+from hpcfit.cli.detect import detect
 from hpcfit.cli.presets import presets
 from hpcfit.core.errors import InputError
 from hpcfit.core.notes import say
@@ -30,3 +31,4 @@ def main() -> None:
 
 
 main.add_command(presets)
+main.add_command(detect)

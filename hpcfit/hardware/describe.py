@@ -127,23 +127,24 @@ def _cores(
 
 def _memory(found: Description, physical: int | None, node: SlurmNode, rules: Partition) -> None:
     megabytes = node.memory_mb
-    # RealMemory defaults to 1, and then sbatch refuses any real amount.
-    if megabytes == 1 or (megabytes is None and node.authority == 1):
+    if node.counts_memory is False:
         found.put_site(memory_request="none")
-        if megabytes and not physical:
-            found.doubt("memory", "Slurm's default; write the real amount")
-            found.warnings.append("Slurm does not know this node's memory; correct `memory`")
-        else:
-            megabytes = None
+    if megabytes == 1 and physical:
+        megabytes = None
+    elif megabytes == 1:
+        found.doubt("memory", "Slurm's default; write the real amount")
+        found.warnings.append("Slurm does not know this node's memory; correct `memory`")
     if not megabytes:
         found.put(memory=exact_size(max(MIB, physical // MIB * MIB)) if physical else None)
         return
     if node.reserved_mb:
         found.remarks["memory"] = f"{megabytes}M less {node.reserved_mb}M that Slurm reserves"
         megabytes -= node.reserved_mb
-    if rules.max_memory_mb and rules.max_memory_mb < megabytes:
+    cpus = found.keys.get("cores", 0) * found.keys.get("threads_per_core", 1)
+    limit = rules.max_memory_mb or (rules.max_mb_per_cpu or 0) * cpus
+    if 0 < limit < megabytes:
         found.remarks["memory"] = f"the partition's limit, of {megabytes}M"
-        megabytes = rules.max_memory_mb
+        megabytes = limit
     found.put(memory=f"{megabytes}M")
 
 

@@ -41,6 +41,8 @@ class SlurmNode(NamedTuple):
     reserved_cpus: tuple[int, ...] | None = None
     """In Slurm's own numbering, which runs through sockets, cores and threads in order."""
     memory_mb: int | None = None
+    counts_memory: bool | None = None
+    """False where RealMemory is left at its default of 1: sbatch then refuses any real amount."""
     reserved_mb: int | None = None
     gpus: tuple[tuple[str, int], ...] | None = None
     """Each type, or "" for none, and its number."""
@@ -57,6 +59,7 @@ class Partition(NamedTuple):
     max_seconds: int | None = None
     max_cpus: int | None = None
     max_memory_mb: int | None = None
+    max_mb_per_cpu: int | None = None
     exclusive: bool = False
 
 

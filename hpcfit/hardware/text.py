@@ -1,0 +1,35 @@
+"""Saved terminal output as plain text, however it was captured."""
+
+import codecs
+import re
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,64}[A-Za-z]|\x1b\][^\x07\x1b\n]{0,512}\x07?|\x1b\(B")
+# nvidia-smi underlines its header even into a pipe, and pasting drops the escape character.
+_BARE_UNDERLINE = re.compile(r"(?:\^\[|\\e|\\x1b|\\033|\ufffd)?\[[04]m")
+_SPACES = re.compile(r"[\t\xa0\u2000-\u200a\u202f\u3000]")
+_INVISIBLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u200b\u2028\u2029\ufeff]")
+_QUOTED = re.compile(r"^(?:> ?)+", re.MULTILINE)
+
+
+def _encoding(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if content[:4].count(0) == 2:
+        return "utf-16-be" if content[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def plain_text(content: bytes) -> str:
+    """Without colours, tabs, carriage returns or an e-mail's quote marks."""
+    text = content.decode(_encoding(content), errors="replace")
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = _BARE_UNDERLINE.sub("", _ESCAPES.sub("", text))
+    return _QUOTED.sub("", _INVISIBLE.sub("", _SPACES.sub(" ", text)))
+
+
+def one_line(text: str) -> str:
+    """Printable text with single spaces."""
+    text = " ".join(text.split())
+    return text if text.isprintable() else "".join(filter(str.isprintable, text))
