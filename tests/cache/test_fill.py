@@ -1,0 +1,218 @@
+"""Who fills a cache, with which random numbers, and what happens when that goes wrong."""
+
+import os
+import random
+import signal
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import eventually
+
+import hpcfit
+from hpcfit.core.cpulist import format_cpus
+from hpcfit.data import filling
+from hpcfit.data.budget import free_memory
+
+
+class Made:
+    def __init__(self, length, make):
+        self.length, self.make = length, make
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.make(index)
+
+
+@pytest.mark.parametrize("folder", [None, "kept"])
+def test_processes_that_start_together_fill_it_once(scripts, folder):
+    code = f"""
+        touch(f"ready{{sys.argv[1]}}"), wait_for("ready0"), wait_for("ready1"), wait_for("ready2")
+        slow = lambda index: time.sleep(0.003) or sample(index)
+        cached = hpcfit.cache(Logged(100, slow), key="shared", folder={folder!r})
+        assert list(cached) == list(cached) == [sample(index) for index in range(100)]
+    """
+    for process in [scripts.start(code, number) for number in range(3)]:
+        scripts.finish(process)
+    assert scripts.computed() == list(range(100))
+
+
+def test_a_pinned_rank_fills_on_all_of_the_jobs_cpus(scripts):
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    code = f"""
+        os.sched_setaffinity(0, {cpus[:1]})
+        def where(index):
+            touch(f"filler{{os.getpid()}}")
+            while sum(name.startswith("filler") for name in os.listdir()) < {len(cpus)}:
+                time.sleep(0.01)
+            return sorted(os.sched_getaffinity(0))
+        print(hpcfit.cache(Logged(9, where), key="where")[0], sorted(os.sched_getaffinity(0)))
+    """
+    output, _ = scripts.run(code, env={"_HPCFIT_CPUS": format_cpus(cpus)})
+    assert output == f"{cpus} {cpus[:1]}\n"
+
+
+def test_progress_reaches_the_log(scripts):
+    code = "hpcfit.cache(Logged(2, lambda i: i and wait_for('go')), key='slow')"
+    process = scripts.start(code)
+    assert "cache 'slow' [##########----------] 1/2" in process.stderr.readline()
+    Path("go").touch()
+    assert "2 samples" in scripts.finish(process)[1]
+
+
+def test_the_budget_is_for_all_caches_and_the_rest_is_computed(node, monkeypatch, capfd):
+    monkeypatch.setenv("_HPCFIT_CACHE_BYTES", "1000000")
+    computed = []
+    dataset = Made(60, lambda index: computed.append(index) or bytes([index]) * 10_000)
+    first, second = (hpcfit.cache(dataset, key=key) for key in ("first", "second"))
+    assert list(first) == list(second) == [bytes([index]) * 10_000 for index in range(60)]
+    assert 21 <= len(computed) <= 23
+    assert f"holds {60 - len(computed)} of 60 samples" in capfd.readouterr().err
+    assert sum(file.stat().st_size for file in node.glob("cache/*")) <= 1_000_000
+
+
+def test_a_chunk_that_fits_in_part_is_kept_in_part(monkeypatch):
+    monkeypatch.setenv("_HPCFIT_CACHE_BYTES", "2500000")
+    dataset = Made(4096, lambda index: (os.getpid(), bytes([index % 256]) * 2**20))
+    samples = list(map(hpcfit.cache(dataset, key="large").__getitem__, range(12)))
+    assert sum(pid != os.getpid() for pid, _ in samples) == 2
+    assert all(data == bytes([index]) * 2**20 for index, (_, data) in enumerate(samples))
+
+
+@pytest.mark.parametrize(
+    ("group", "files"),
+    [
+        ("0::/job", {"job/memory.max": "9000", "job/memory.stat": "anon 1000\nshmem 500\nfile 7"}),
+        (
+            "4:memory:/job",
+            {
+                "memory/job/memory.limit_in_bytes": "9000",
+                "memory/job/memory.stat": "total_rss 1000\ntotal_shmem 500\ntotal_cache 7000",
+            },
+        ),
+    ],
+)
+def test_free_memory_heeds_the_cgroup(group, files, tmp_path):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    files |= {"proc/meminfo": "MemFree: 1 kB\nMemAvailable: 50 kB", "proc/self/cgroup": group}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert free_memory(str(tmp_path)) == 7500
+
+
+def noise(index):
+    return random.random(), np.random.random()
+
+
+def test_draws_differ_and_leave_the_trainings_random_numbers_alone(monkeypatch):
+    def train(**options):
+        random.seed(1)
+        np.random.seed(1)
+        cached = hpcfit.cache(Made(20, noise), key="noise", epochs=3, **options)
+        epochs = [cached.set_epoch(epoch) or list(cached) for epoch in range(4)]
+        return epochs, noise(0)
+
+    random.seed(1)
+    np.random.seed(1)
+    untouched = noise(0)
+    epochs, after = train(folder="kept")
+    assert after == untouched
+    assert epochs[3] == epochs[0]
+    assert len({number for epoch in epochs for pair in epoch for number in pair}) == 120
+    monkeypatch.setenv("_HPCFIT_CACHE_BYTES", "0")
+    assert train() == (epochs, untouched)
+
+
+def test_a_datasets_own_generators_do_not_repeat_between_fill_processes():
+    own = (random.Random(0), np.random.RandomState(0), np.random.default_rng(0))
+    dataset = Made(40, lambda index: time.sleep(0.002) or [rng.random() for rng in own])
+    assert len({number for row in hpcfit.cache(dataset, key="own") for number in row}) == 120
+    assert own[0].random() == random.Random(0).random()
+
+
+def test_a_dataset_with_set_epoch_is_told_the_draw():
+    dataset = Made(5, lambda index: (dataset.epoch, index))
+    dataset.set_epoch = lambda epoch: setattr(dataset, "epoch", epoch)
+    cached = hpcfit.cache(dataset, key="told", epochs=2)
+    cached.set_epoch(1)
+    assert cached[3] == (1, 3)
+
+
+def test_an_open_file_is_not_shared_between_fill_processes():
+    Path("rows").write_bytes(bytes(range(50)))
+    with open("rows", "rb", buffering=0) as file:
+
+        def read(index):
+            file.seek(index)
+            time.sleep(0.002)
+            return file.read(1)[0]
+
+        assert list(hpcfit.cache(Made(50, read), key="rows")) == list(range(50))
+        assert file.tell() == 0
+
+
+def test_the_datasets_own_error_is_raised(capfd):
+    with pytest.raises(ZeroDivisionError):
+        hpcfit.cache(Made(30, lambda index: 1 / (index - 17)), key="faulty")
+    assert "dataset[17]: ZeroDivisionError" in capfd.readouterr().err
+
+
+def test_a_dataset_that_fails_in_forks_is_filled_in_the_training():
+    mine, computed = os.getpid(), []
+    dataset = Made(9, lambda index: computed.append(index) or index // (os.getpid() == mine))
+    cached = hpcfit.cache(dataset, key="rooted")
+    computed.clear()
+    assert (list(cached), computed) == (list(range(9)), [])
+
+
+def test_so_is_one_that_hangs_in_forks(monkeypatch, capfd):
+    monkeypatch.setattr(filling, "HUNG_SECONDS", 0.2)
+    lock, mine = threading.Lock(), os.getpid()
+    dataset = Made(9, lambda index: index if os.getpid() == mine else lock.acquire())
+    with lock:
+        assert list(hpcfit.cache(dataset, key="locked")) == list(range(9))
+    assert "hangs in a forked process" in capfd.readouterr().err
+
+
+def test_a_fill_process_that_is_killed_is_an_error(scripts):
+    code = "hpcfit.cache(Logged(9, lambda i: i == 5 and os.kill(os.getpid(), 9)), key='killed')"
+    process = scripts.start(code)
+    assert "a fill process got signal 9" in process.communicate()[1].splitlines()[-1]
+    assert process.returncode == 1
+
+
+@pytest.mark.parametrize("folder", [None, "kept"])
+def test_a_waiting_process_takes_over_a_killed_fill(scripts, folder):
+    stuck = "lambda i: sample(i) if i < 1500 else (touch('halfway'), time.sleep(500))"
+    first = scripts.start(f"hpcfit.cache(Logged(4000, {stuck}), key='k', folder={folder!r})")
+    eventually(Path("halfway").exists)
+    second = scripts.start(f"""
+        cached = hpcfit.cache(Logged(4000), key='k', folder={folder!r})
+        os.rename("computed", "by-the-fills")
+        assert list(cached) == [sample(index) for index in range(4000)]
+    """)
+    assert "waiting" in second.stderr.readline()
+    first.send_signal(signal.SIGKILL)
+    scripts.finish(second)
+    assert scripts.computed() == []
+    if folder:
+        assert [file.suffix for file in Path(folder).iterdir()] == [".cache"]
+    else:
+        assert len(Path("by-the-fills").read_text().split()) < 4100
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_ranks_without_a_group_wait_only_while_all_do(scripts, size):
+    code = """
+        from hpcfit.data import patience
+        patience._UNKNOWN_TIMEOUT = 4
+        touch("up" + os.environ["RANK"]), wait_for("up0"), wait_for("up1")
+        cached = hpcfit.cache(Logged(1, lambda index: time.sleep(2)), key="slow")
+    """
+    ranks = [scripts.start(code, env={"WORLD_SIZE": str(size), "RANK": rank}) for rank in "01"]
+    assert ["could time out" in scripts.finish(rank)[1] for rank in ranks] == [size == 3] * 2
