@@ -6,7 +6,10 @@ from typing import Any
 import click
 
 from hpcfit import __version__
+from hpcfit.cli.check import check
 from hpcfit.cli.detect import detect
+from hpcfit.cli.doctor import doctor
+from hpcfit.cli.fit import plan, run, schema, script, submit
 from hpcfit.cli.presets import presets
 from hpcfit.core.errors import InputError
 from hpcfit.core.notes import say
@@ -30,5 +33,12 @@ def main() -> None:
     """Fit a PyTorch job to the Slurm node it runs on, so that its GPUs never wait for CPUs."""
 
 
+main.add_command(plan)
+main.add_command(script)
+main.add_command(submit)
+main.add_command(run)
+main.add_command(schema)
 main.add_command(presets)
 main.add_command(detect)
+main.add_command(check)
+main.add_command(doctor)

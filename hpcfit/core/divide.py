@@ -75,3 +75,9 @@ def _near_homes(cores: list[Core], homes: Sequence[int | None], share: int) -> l
     for _, process, domain in pairs:
         take(process, domain, share)
     return shares
+
+
+def loader_arguments(workers: int, *, gpu: bool, prefetch: int = 2) -> dict[str, int]:
+    """Keyword arguments for a DataLoader. Without workers it refuses a prefetch factor."""
+    arguments = {"num_workers": workers, "pin_memory": gpu, "persistent_workers": workers > 0}
+    return {**arguments, "prefetch_factor": prefetch} if workers else arguments

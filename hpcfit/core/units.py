@@ -5,7 +5,7 @@ import re
 
 from hpcfit.core.errors import InputError
 
-KIB, MIB, GIB, TIB = (1024**power for power in range(1, 5))
+KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 _SIZE_UNITS = {"B": 1, "K": KIB, "M": MIB, "G": GIB, "T": TIB, "P": 1024 * TIB}
 _NUMBER = r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([KMGTP])(?:I?B|I)?|B)", re.ASCII)

@@ -41,6 +41,8 @@ def _directive(name: str, value: Any) -> str | bool:
         raise InputError("the plan sets this directive", f"use the key `{planned}` instead")
     if name == "wait":
         raise InputError("this would block the submission", "use `hpcfit submit --wait`")
+    if name == "clusters":
+        raise InputError("hpcfit could not follow the job there", "export SLURM_CLUSTERS instead")
     word = "true" if value is None else str(value).lower()
     if name in _SWITCHES:
         word = {"yes": "true", "on": "true", "no": "false", "off": "false"}.get(word, word)

@@ -192,9 +192,10 @@ class _Builder:
             if identity in seen:
                 cause = f"the key is already set on line {seen[identity]}"
                 raise InputError(cause, "keep one of the two", key=key, where=self.where(event))
-            seen[identity] = event.start_mark.line + 1
+            inner = self._enter(path, identity, event)
+            seen[identity] = self.lines[".".join(inner)]
             self.size += len(key)
-            value = self.build(next(self.events), self._enter(path, identity, event))
+            value = self.build(next(self.events), inner)
             bases = value if isinstance(value, list) else [value]
             if key == "<<" and all(isinstance(base, dict) for base in bases):
                 inherited = {name: item for base in bases[::-1] for name, item in base.items()}

@@ -97,11 +97,12 @@ class Data(Section):
     """The dataset, and whether to copy it to each node."""
 
     path: Text | None = Field(
-        None, description="A folder, a file, or a tar, tar.gz, tar.zst or zip archive."
+        default=None, description="A folder, a file, or a tar, tar.gz, tar.zst or zip archive."
     )
-    size: Size | None = Field(None, description="Its unpacked size. Default: measured.")
+    size: Size | None = Field(default=None, description="Its unpacked size. Default: measured.")
     preload: Annotated[Literal["auto", "ram", "disk", "off"], BeforeValidator(_preload)] = Field(
-        "auto", description="Where to copy it. `auto`: RAM, else local scratch, else nowhere."
+        default="auto",
+        description="Where to copy it. `auto`: RAM, else local scratch, else nowhere.",
     )
 
     @model_validator(mode="before")
@@ -113,99 +114,125 @@ class Data(Section):
 class Training(Section):
     """Figures for the plan's time and batch arithmetic. They never change the training."""
 
-    samples: Positive | None = Field(None, description="Samples in an epoch.")
-    batch_size: Positive | None = Field(None, description="Samples in one process's batch.")
-    epochs: Positive | None = Field(None, description="Epochs in all.")
-    step_time: Seconds | None = Field(None, description="One step, as 0.25, 250ms or 39.5s.")
+    samples: Positive | None = Field(default=None, description="Samples in an epoch.")
+    batch_size: Positive | None = Field(default=None, description="Samples in one process's batch.")
+    epochs: Positive | None = Field(default=None, description="Epochs in all.")
+    step_time: Seconds | None = Field(
+        default=None, description="One step, as 0.25, 250ms or 39.5s."
+    )
     global_batch: Positive | None = Field(
-        None, description="Samples in an optimizer step, over all processes."
+        default=None, description="Samples in an optimizer step, over all processes."
     )
 
 
 class Measured(Section):
     """What `hpcfit tune` measured."""
 
-    batch_cpu_time: Seconds | None = Field(None, description="CPU time to load one batch.")
+    batch_cpu_time: Seconds | None = Field(default=None, description="CPU time to load one batch.")
     batch_wall_time: Seconds | None = Field(
-        None, description="Wall time for one worker to load one batch."
+        default=None, description="Wall time for one worker to load one batch."
     )
-    compute_time: Seconds | None = Field(None, description="One step, without waiting for data.")
-    batch_memory: Size | None = Field(None, description="The size of one batch.")
+    compute_time: Seconds | None = Field(
+        default=None, description="One step, without waiting for data."
+    )
+    batch_memory: Size | None = Field(default=None, description="The size of one batch.")
 
 
 class Job(Section):
     """What to run. Every key is optional, and the solver fills in the rest."""
 
     name: Annotated[str, PlainValidator(_name), WithJsonSchema({"type": "string"})] | None = Field(
-        None, description="Names the job and its log. Default: the script's name."
+        default=None, description="Names the job and its log. Default: the script's name."
     )
     command: Annotated[Words, PlainValidator(_command), _WORDS_SCHEMA] | None = Field(
-        None, description="`train.py …`, `python -m pkg …` or any executable; no launcher."
+        default=None, description="`train.py …`, `python -m pkg …` or any executable; no launcher."
     )
     python: Annotated[Words, PlainValidator(_words), _WORDS_SCHEMA] | None = Field(
-        None, description="The interpreter, such as `uv run python`. Default: `python`."
+        default=None, description="The interpreter, such as `uv run python`. Default: `python`."
     )
-    container: Text | None = Field(None, description="An Apptainer image to run the command in.")
+    container: Text | None = Field(
+        default=None, description="An Apptainer image to run the command in."
+    )
     launcher: Launcher | None = Field(
-        None, description="Who starts the ranks. Default: the site's, else torchrun."
+        default=None, description="Who starts the ranks. Default: the site's, else torchrun."
     )
-    nodes: Positive = Field(1, description="Nodes; with `runs`, elements of a job array.")
-    gpus_per_node: Count | None = Field(None, description="GPUs on each node. Default: all.")
+    nodes: Positive = Field(default=1, description="Nodes; with `runs`, elements of a job array.")
+    gpus_per_node: Count | None = Field(
+        default=None, description="GPUs on each node. Default: all."
+    )
     runs: (
         Annotated[Runs, PlainValidator(_runs), WithJsonSchema({"type": ["integer", "array"]})]
         | None
     ) = Field(
-        None, description="Independent runs: a number, or mappings whose names are placeholders."
+        default=None,
+        description="Independent runs: a number, or mappings whose names are placeholders.",
     )
     gpu_memory_per_run: Size | None = Field(
-        None, description="A run's peak GPU memory as nvidia-smi shows it, with some margin."
+        default=None,
+        description="A run's peak GPU memory as nvidia-smi shows it, with some margin.",
     )
-    processes_per_gpu: Positive | None = Field(None, description="Runs that may share a GPU.")
-    processes_per_node: Positive | None = Field(None, description="Ranks, or runs at once.")
-    cores_per_process: Positive | None = Field(None, description="Physical cores of a process.")
-    workers: Count | None = Field(None, description="DataLoader workers of a process.")
-    threads_per_worker: Positive | None = Field(None, description="Size of every thread pool.")
-    prefetch_factor: Positive = Field(2, description="Batches that each worker loads ahead.")
+    processes_per_gpu: Positive | None = Field(
+        default=None, description="Runs that may share a GPU."
+    )
+    processes_per_node: Positive | None = Field(default=None, description="Ranks, or runs at once.")
+    cores_per_process: Positive | None = Field(
+        default=None, description="Physical cores of a process."
+    )
+    workers: Count | None = Field(default=None, description="DataLoader workers of a process.")
+    threads_per_worker: Positive | None = Field(
+        default=None, description="Size of every thread pool."
+    )
+    prefetch_factor: Positive = Field(
+        default=2, description="Batches that each worker loads ahead."
+    )
     override_workers: bool = Field(
-        False, description="Give the planned workers to DataLoaders that hard-code theirs."
+        default=False, description="Give the planned workers to DataLoaders that hard-code theirs."
     )
     loader: Annotated[Literal["torch", "dali"], BeforeValidator(lower)] = Field(
-        "torch", description="`dali` budgets pipeline threads instead of workers."
+        default="torch", description="`dali` budgets pipeline threads instead of workers."
     )
-    time: Time | None = Field(None, description="Time limit. Default: the site's longest.")
-    memory: Size | None = Field(None, description="RAM on each node. Default: the GPUs' share.")
+    time: Time | None = Field(default=None, description="Time limit. Default: the site's longest.")
+    memory: Size | None = Field(
+        default=None, description="RAM on each node. Default: the GPUs' share."
+    )
     memory_per_process: Size | None = Field(
-        None, description="RAM that a rank or run needs, without its workers. Default: 4G."
+        default=None, description="RAM that a rank or run needs, without its workers. Default: 4G."
     )
     memory_per_worker: Size | None = Field(
-        None, description="RAM that a worker needs. Default: 512M."
+        default=None, description="RAM that a worker needs. Default: 512M."
     )
     cache_size: Size | None = Field(
-        None, description="RAM to set aside for `hpcfit.cache`. Default: most of what is free."
+        default=None,
+        description="RAM to set aside for `hpcfit.cache`. Default: most of what is free.",
     )
-    account: Directive | None = Field(None, description="Overrides the site's account.")
-    partition: Directive | None = Field(None, description="Overrides the site's partition.")
-    qos: Directive | None = Field(None, description="Overrides the site's QOS.")
-    constraint: Directive | None = Field(None, description="Overrides the site's constraint.")
-    setup: Lines = Field((), description="Shell lines to run first. One that fails ends the job.")
-    env: Env = Field({}, description="Variables. They win over the plan's limits.")
-    sbatch: Directives = Field({}, description="Other directives, such as `mail-type: END`.")
-    data: Data = Field(default_factory=lambda: Data(), description="The dataset.")
+    account: Directive | None = Field(default=None, description="Overrides the site's account.")
+    partition: Directive | None = Field(default=None, description="Overrides the site's partition.")
+    qos: Directive | None = Field(default=None, description="Overrides the site's QOS.")
+    constraint: Directive | None = Field(
+        default=None, description="Overrides the site's constraint."
+    )
+    setup: Lines = Field(
+        default=(), description="Shell lines to run first. One that fails ends the job."
+    )
+    env: Env = Field(default={}, description="Variables. They win over the plan's limits.")
+    sbatch: Directives = Field(
+        default={}, description="Other directives, such as `mail-type: END`."
+    )
+    data: Data = Field(default_factory=Data, description="The dataset.")
     requeue: Annotated[Literal[True, False, "lightning"], BeforeValidator(_switch)] = Field(
-        False, description="Warn the job before its limit, and let it come back."
+        default=False, description="Warn the job before its limit, and let it come back."
     )
     requeue_warning: Span | None = Field(
-        None, description="How long before the limit. Default: 5m, or a quarter of a short job."
+        default=None,
+        description="How long before the limit. Default: 5m, or a quarter of a short job.",
     )
-    max_requeues: Count = Field(10, description="How often the job may come back.")
-    monitor: bool = Field(True, description="Record what `hpcfit report` needs.")
-    output_dir: Text = Field("hpcfit-jobs", description="Where each job makes its folder.")
+    max_requeues: Count = Field(default=10, description="How often the job may come back.")
+    monitor: bool = Field(default=True, description="Record what `hpcfit report` needs.")
+    output_dir: Text = Field(default="hpcfit-jobs", description="Where each job makes its folder.")
     training: Training = Field(
-        default_factory=lambda: Training(), description="For time and batch arithmetic."
+        default_factory=Training, description="For time and batch arithmetic."
     )
-    measured: Measured = Field(
-        default_factory=lambda: Measured(), description="Written by `hpcfit tune`."
-    )
+    measured: Measured = Field(default_factory=Measured, description="Written by `hpcfit tune`.")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Job":
@@ -233,5 +260,5 @@ def _merged(base: Any, top: Any) -> Any:
     if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
         return top
     if isinstance(top, Data) and top.path not in (None, base.path):
-        under.pop("size", None)  # It was the size of other data.
+        under = {**under, "size": None}  # It was the size of other data.
     return {**under, **{key: _merged(under.get(key), value) for key, value in over.items()}}

@@ -32,59 +32,75 @@ PRESETS = Path(__file__).parent.parent / "presets"
 class Site(Section):
     """The cluster's rules."""
 
-    partition: Directive | None = Field(None, description="Slurm partition.")
-    account: Directive | None = Field(None, description="Slurm account.")
-    qos: Directive | None = Field(None, description="Slurm QOS.")
-    constraint: Directive | None = Field(None, description="Node features to ask for.")
-    max_time: Time | None = Field(None, description="The longest time limit.")
-    whole_nodes: bool = Field(False, description="Jobs get whole nodes, with all their GPUs.")
+    partition: Directive | None = Field(default=None, description="Slurm partition.")
+    account: Directive | None = Field(default=None, description="Slurm account.")
+    qos: Directive | None = Field(default=None, description="Slurm QOS.")
+    constraint: Directive | None = Field(default=None, description="Node features to ask for.")
+    max_time: Time | None = Field(default=None, description="The longest time limit.")
+    whole_nodes: bool = Field(
+        default=False, description="Jobs get whole nodes, with all their GPUs."
+    )
     gpu_counts: tuple[Positive, ...] = Field(
-        (), description="The only numbers of GPUs that a job may take on a node."
+        default=(), description="The only numbers of GPUs that a job may take on a node."
     )
     smt: bool = Field(
-        True, description="`off` asks for cores, not hardware threads, with `--threads-per-core=1`."
+        default=True,
+        description="`off` asks for cores, not hardware threads, with `--threads-per-core=1`.",
     )
     gpu_request: Annotated[
         Literal["gpus-per-node", "gres", "gpus", "none"], BeforeValidator(lower)
-    ] = Field("gpus-per-node", description="The directive that asks for GPUs.")
-    gpu_type: Directive | None = Field(None, description="The type in that directive, as `h100`.")
+    ] = Field(default="gpus-per-node", description="The directive that asks for GPUs.")
+    gpu_type: Directive | None = Field(
+        default=None, description="The type in that directive, as `h100`."
+    )
     memory_request: Annotated[
         Literal["mem", "mem-per-cpu", "mem-per-gpu", "none"], BeforeValidator(lower)
-    ] = Field("mem", description="The directive that asks for memory.")
-    scratch: Text | None = Field(None, description="Node-local disk, such as `$SLURM_TMPDIR`.")
-    scratch_size: Size | None = Field(None, description="The room that a job has there.")
-    shm_size: Size | None = Field(None, description="Size of /dev/shm. Default: half the memory.")
-    launcher: Launcher | None = Field(None, description="The launcher that the site advises.")
-    setup: Lines = Field((), description="Shell lines that run before the job's own.")
-    env: Env = Field({}, description="Variables for every job.")
-    sbatch: Directives = Field({}, description="Other directives for every job.")
-    notes: Lines = Field((), description="Advice that every plan shows.")
+    ] = Field(default="mem", description="The directive that asks for memory.")
+    scratch: Text | None = Field(
+        default=None, description="Node-local disk, such as `$SLURM_TMPDIR`."
+    )
+    scratch_size: Size | None = Field(default=None, description="The room that a job has there.")
+    shm_size: Size | None = Field(
+        default=None, description="Size of /dev/shm. Default: half the memory."
+    )
+    launcher: Launcher | None = Field(
+        default=None, description="The launcher that the site advises."
+    )
+    setup: Lines = Field(default=(), description="Shell lines that run before the job's own.")
+    env: Env = Field(default={}, description="Variables for every job.")
+    sbatch: Directives = Field(default={}, description="Other directives for every job.")
+    notes: Lines = Field(default=(), description="Advice that every plan shows.")
 
 
 class Node(Section):
     """One kind of compute node. Only `cores` and `memory` are required."""
 
-    name: Directive = Field("node", description="A name for people. Default: the file's.")
+    name: Directive = Field(default="node", description="A name for people. Default: the file's.")
     cores: Positive = Field(description="Physical cores that jobs may use.")
-    threads_per_core: Positive = Field(1, description="Hardware threads that Slurm counts a core.")
-    sockets: Positive = Field(1, description="CPU sockets.")
-    cpu_model: Text | None = Field(None, description="The CPU's name.")
-    avx512: bool | None = Field(None, description="Whether the CPU has AVX-512.")
+    threads_per_core: Positive = Field(
+        default=1, description="Hardware threads that Slurm counts a core."
+    )
+    sockets: Positive = Field(default=1, description="CPU sockets.")
+    cpu_model: Text | None = Field(default=None, description="The CPU's name.")
+    avx512: bool | None = Field(default=None, description="Whether the CPU has AVX-512.")
     memory: Size = Field(description="RAM that jobs may use. G is GiB, as in Slurm.")
-    gpus: Count = Field(0, description="GPUs, as Slurm counts them.")
+    gpus: Count = Field(default=0, description="GPUs, as Slurm counts them.")
     gpu_vendor: Annotated[Literal["nvidia", "amd"], BeforeValidator(lower)] | None = Field(
-        None, description="Default: amd for a model like mi250x, else nvidia."
+        default=None, description="Default: amd for a model like mi250x, else nvidia."
     )
-    gpu_model: Text | None = Field(None, description="The GPU's name, such as `h100`.")
-    gpu_memory: Size | None = Field(None, description="Memory of one GPU.")
+    gpu_model: Text | None = Field(default=None, description="The GPU's name, such as `h100`.")
+    gpu_memory: Size | None = Field(default=None, description="Memory of one GPU.")
     numa: dict[Count, Cpus] = Field(
-        {}, description="Each NUMA domain's cores: one CPU id a core, reserved ones left out."
+        default={},
+        description="Each NUMA domain's cores: one CPU id a core, reserved ones left out.",
     )
-    gpu_numa: tuple[Count, ...] = Field((), description="Each GPU's NUMA domain.")
-    source: Lines = Field((), description="Where these facts come from.")
-    unconfirmed: Lines = Field((), description="Keys whose values the source does not confirm.")
-    site: Site = Field(default_factory=lambda: Site(), description="The cluster's rules.")
-    job: Job = Field(default_factory=lambda: Job(), description="Job keys, under a job file's.")
+    gpu_numa: tuple[Count, ...] = Field(default=(), description="Each GPU's NUMA domain.")
+    source: Lines = Field(default=(), description="Where these facts come from.")
+    unconfirmed: Lines = Field(
+        default=(), description="Keys whose values the source does not confirm."
+    )
+    site: Site = Field(default_factory=Site, description="The cluster's rules.")
+    job: Job = Field(default_factory=Job, description="Job keys, under a job file's.")
 
     @model_validator(mode="after")
     def _consistent(self) -> "Node":

@@ -1,0 +1,84 @@
+"""The functions of `import hpcfit`. Each loads only what it needs, so that planning is quick."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from hpcfit.core.errors import InputError
+from hpcfit.model.command import as_path, expand_here
+from hpcfit.model.fit import Plan
+from hpcfit.model.job import Job
+from hpcfit.model.node import Node
+from hpcfit.solver.solve import solve
+
+if TYPE_CHECKING:
+    import submitit
+
+
+def plan(node: Node, job: Job | None = None, *, resume: str | int | None = None) -> Plan:
+    """Fit a job to a node. The job's keys go on top of those in the node file.
+
+    `resume` is the id or folder of an earlier job of the same `runs`; the plan then holds only
+    the runs that did not succeed in it. Raises InputError for what cannot work.
+    """
+    job = _with_data_size(job.over(node.job) if job else node.job)
+    if resume is None:
+        return solve(node, job)
+    from hpcfit.launch.resume import unfinished_runs
+
+    return solve(node, job, unfinished_runs(job, str(resume)))
+
+
+def _with_data_size(job: Job) -> Job:
+    if job.data.path is None or job.data.size or job.data.preload == "off":
+        return job
+    path = expand_here(as_path(job.data.path))
+    if path is None or not os.access(path, os.R_OK):
+        return job
+    from hpcfit.data.measure import staged_size
+
+    try:
+        return Job.checked({"data": {"size": f"{staged_size(path)}B"}}, {}).over(job)
+    except InputError as error:
+        error.key, error.where = "data.path", job.origin("data.path") or job.origin("data")
+        raise
+
+
+def script(plan: Plan, *, templates: str | os.PathLike[str] | None = None) -> str:
+    """The sbatch script. Also copies the runtime that it uses to `OUTPUT_DIR/lib`.
+
+    `templates` is a folder with a `job.sh.j2` that extends `base.sh.j2`.
+    """
+    from hpcfit.launch.library import provide
+    from hpcfit.render.batch import batch_script
+
+    text = batch_script(plan, templates)
+    provide(plan)
+    return text
+
+
+def submit(
+    plan: Plan,
+    function: Callable[..., Any] | None = None,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> "submitit.Job[Any]":
+    """Submit the plan's command, or `function(*args, **kwargs)` on every rank or run.
+
+    A function's values come back from `job.results()`, in the order of the ranks.
+    """
+    from hpcfit.launch.submission import submit_command, submit_function
+
+    if function is None:
+        if args or kwargs:
+            raise TypeError("submit() takes arguments only together with a function")
+        return submit_command(plan)
+    return submit_function(plan, function, args, kwargs)
+
+
+def submitit_parameters(plan: Plan) -> dict[str, Any]:
+    """The plan's resources, limits and pinning, for `SlurmExecutor.update_parameters`."""
+    from hpcfit.launch.parameters import executor_parameters
+
+    return executor_parameters(plan)

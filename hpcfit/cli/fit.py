@@ -1,0 +1,190 @@
+"""`plan`, `script`, `submit` and `run`: four views of one plan."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hpcfit.cli.options import (
+    JobCommand,
+    job_options,
+    node_argument,
+    read_job,
+    resume_option,
+    templates_option,
+)
+from hpcfit.cli.output import json_option, show, show_json
+from hpcfit.core.errors import InputError
+from hpcfit.core.notes import say, warn
+
+if TYPE_CHECKING:
+    from hpcfit.model.fit import Plan
+    from hpcfit.model.job import Job
+    from hpcfit.model.node import Node
+
+SLURM_ONLY = ("nodes", "time", "account", "partition", "qos", "requeue")
+
+
+def _solve(node: "Node", job: "Job", resume: str | None) -> "Plan":
+    from hpcfit import api
+    from hpcfit.launch.resume import NothingToResumeError
+
+    try:
+        return api.plan(node, job, resume=resume)
+    except NothingToResumeError as error:
+        say(error.cause)
+        sys.exit(0)
+
+
+def _read(node: str, job_file: str | None, resume: str | None, options: dict[str, Any]) -> "Plan":
+    from hpcfit.model.node import Node
+
+    return _solve(Node.load(node), read_job(job_file, options), resume)
+
+
+def _warn_of(plan: "Plan") -> None:
+    for note in plan.notes:
+        if note.level == "warning":
+            warn(note.message)
+
+
+@click.command(cls=JobCommand)
+@node_argument
+@job_options()
+@resume_option
+@json_option
+def plan(
+    node: str, job_file: str | None, resume: str | None, as_json: bool, **options: Any
+) -> None:
+    """Explain how a job fits a node.
+
+    NODE is a node file or a name from `hpcfit presets`. Options override the JOB file.
+    Nothing is written.
+    """
+    from hpcfit.cli.explain import explain
+    from hpcfit.launch.environment import overrides
+
+    fit = _read(node, job_file, resume, options)
+    fit = fit.model_copy(update={"notes": (*overrides(fit), *fit.notes)})
+    if as_json:
+        show_json(fit.model_dump(mode="json"))
+        return
+    arguments = shlex.join(sys.argv[sys.argv.index("plan") + 1 :] if "plan" in sys.argv else [node])
+    example = "" if fit.job.command else " -- train.py --num-workers {workers}"
+    show(explain(fit, f"hpcfit submit {arguments}{example}"))
+
+
+@click.command(cls=JobCommand)
+@node_argument
+@job_options()
+@resume_option
+@templates_option
+@click.option("-o", "--output", type=click.Path(readable=False), help="Write it to this file.")
+def script(
+    node: str,
+    job_file: str | None,
+    resume: str | None,
+    templates: str | None,
+    output: str | None,
+    **options: Any,
+) -> None:
+    """Print the sbatch script.
+
+    Also copies the runtime that the script uses to OUTPUT_DIR/lib.
+    """
+    from hpcfit import api
+    from hpcfit.launch.environment import overrides
+
+    fit = _read(node, job_file, resume, options)
+    if output and Path(output).resolve() in [
+        Path(each).resolve() for each in (node, job_file or node)
+    ]:
+        raise InputError("it would overwrite its own input", "name another file", where=output)
+    content = api.script(fit, templates=templates).encode(errors="surrogateescape")
+    _warn_of(fit)
+    for note in overrides(fit):
+        warn(note.message)
+    if output in (None, "-"):
+        sys.stdout.buffer.write(content)
+        return
+    try:
+        Path(str(output)).write_bytes(content)
+    except OSError as error:
+        raise InputError(
+            f"cannot write it: {error.strerror}", "check the path", where=str(output)
+        ) from None
+    say(f"wrote {output}; start it from this folder with: sbatch {shlex.quote(str(output))}")
+
+
+@click.command(cls=JobCommand)
+@node_argument
+@job_options()
+@resume_option
+@templates_option
+@click.option("--wait", is_flag=True, help="Follow the log on stderr until the job ends.")
+def submit(
+    node: str,
+    job_file: str | None,
+    resume: str | None,
+    templates: str | None,
+    wait: bool,
+    **options: Any,
+) -> None:
+    """Submit the job to Slurm, and print its id.
+
+    The file that is submitted is the one that `hpcfit script` prints.
+    """
+    from hpcfit.launch.follow import follow
+    from hpcfit.launch.submission import submit_command
+
+    fit = _read(node, job_file, resume, options)
+    _warn_of(fit)
+    job = submit_command(fit, templates)
+    show(job.job_id)
+    if not wait:
+        log = "" if "output" in fit.job.sbatch else f"; its log will be {job.paths.stdout.name}"
+        say(f"submitted job {job.job_id}{log}")
+        return
+    try:
+        state = follow(job)
+    except KeyboardInterrupt:
+        say(f"job {job.job_id} goes on; `scancel {job.job_id}` ends it")
+        sys.exit(130)
+    say(f"job {job.job_id} ended as {state}")
+    sys.exit(state != "COMPLETED")
+
+
+@click.command(cls=JobCommand)
+@job_options(without=SLURM_ONLY)
+@resume_option
+@templates_option
+def run(job_file: str | None, resume: str | None, templates: str | None, **options: Any) -> None:
+    """Run the job on the CPUs and GPUs at hand, without Slurm."""
+    from hpcfit.hardware.machine import node_at_hand
+    from hpcfit.launch.local import local_job, run_here
+
+    job = local_job(read_job(job_file, options))
+    node = node_at_hand()
+    # Nobody else is given the cores that unused GPUs leave.
+    node = node.model_copy(update={"site": node.site.model_copy(update={"whole_nodes": True})})
+    fit = _solve(node, job, resume)
+    kept = tuple(note for note in fit.notes if note.code != "idle-gpus")
+    _warn_of(fit.model_copy(update={"notes": kept}))
+    outcome = run_here(fit, templates)
+    if outcome.interrupted:
+        sys.exit(130)
+    if outcome.exit_code:
+        say(f"the job failed with exit status {outcome.exit_code}")
+        sys.exit(1)
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["node", "job"]))
+def schema(kind: str) -> None:
+    """Print the JSON Schema of node or job files, for editors."""
+    from hpcfit.model.job import Job
+    from hpcfit.model.node import Node
+
+    show_json((Node if kind == "node" else Job).model_json_schema())

@@ -1,0 +1,84 @@
+"""Submitting a plan's command, or a Python function."""
+
+import json
+import os
+import sys
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from hpcfit.core.errors import InputError
+from hpcfit.core.notes import warn
+from hpcfit.launch.environment import overrides
+from hpcfit.launch.executor import send, try_request
+from hpcfit.launch.jobs import FittedJob, Layout
+from hpcfit.launch.library import install, output_folder, provide
+from hpcfit.launch.preflight import check_folders, missing_files
+from hpcfit.model.fit import Plan
+from hpcfit.render.batch import Folder, batch_script
+from hpcfit.render.request import is_array, request
+
+
+def submit_command(plan: Plan, templates: Folder = None) -> FittedJob:
+    text = _checked_script(plan, templates)
+    return send(text, _layout(plan, results=()))
+
+
+def submit_function(
+    plan: Plan, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> FittedJob:
+    payload = cloudpickle.dumps((function, args, kwargs))
+    library = output_folder(plan.job) / "lib"
+    call_file = library / f"call-{uuid.uuid4().hex}.pkl"
+    changes: dict[str, Any] = {"command": ("python", "-m", "hpcfit.runtime.call", str(call_file))}
+    if plan.job.python is None and plan.job.container is None:
+        changes["python"] = (sys.executable,)  # The function was pickled for this environment.
+    plan = plan.model_copy(update={"job": plan.job.model_copy(update=changes)})
+    text = _checked_script(plan, None)
+
+    # The job's environment need not have cloudpickle, which is plain Python.
+    pickler = library / f"cloudpickle-{cloudpickle.__version__}"
+    sources = Path(cloudpickle.__file__).parent.glob("*.py")
+    install(pickler, {f"cloudpickle/{path.name}": path.read_bytes() for path in sources})
+    own_paths = sys.path if "python" in changes else sys.path[:1]
+    header = {
+        "python": sys.version_info[:2],
+        "first_paths": [str(pickler), os.path.abspath(sys.path[0])],
+        "last_paths": [os.path.abspath(path) for path in own_paths],
+    }
+    call_file.write_bytes(json.dumps(header).encode() + b"\n" + payload)
+
+    if plan.packing:
+        results = plan.resumed_runs or range(plan.packing.runs)
+    else:
+        results = range(plan.nodes * (1 if plan.launcher == "none" else plan.processes_per_node))
+    try:
+        return send(text, _layout(plan, results))
+    except InputError:
+        call_file.unlink()
+        raise
+
+
+def _checked_script(plan: Plan, templates: Folder) -> str:
+    """The script, once nothing is known to stand in its way. Nothing is written before that."""
+    text = batch_script(plan, templates)
+    output_folder(plan.job)
+    check_folders(plan)
+    for note in (*overrides(plan), *missing_files(plan)):
+        warn(note.message)
+    try_request(text)
+    provide(plan, required=True)
+    return text
+
+
+def _layout(plan: Plan, results: Sequence[int]) -> Layout:
+    return Layout(
+        output=output_folder(plan.job),
+        log_prefix=os.path.join(os.getcwd(), str(request(plan).get("chdir", "")), plan.name),
+        elements=range(plan.nodes) if is_array(plan) else (None,),
+        results=results,
+        unit="run" if plan.packing else "rank",
+    )

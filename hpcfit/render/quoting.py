@@ -1,0 +1,35 @@
+"""Users' text as shell words and as directive values. Each has its own rules."""
+
+import os
+import re
+import shlex
+
+from hpcfit.model.command import Variable, Word
+
+
+def quote(text: str) -> str:
+    """One literal shell word, on one line."""
+    if text.isprintable():
+        return shlex.quote(text)
+    plain = set(range(32, 127)) - set(b"'\\")
+    escaped = (chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in os.fsencode(text))
+    return f"$'{''.join(escaped)}'"
+
+
+def shell_word(word: Word, unset: str = "?") -> str:
+    """A word whose variables expand on the node. An unset one is an error, or with "-" empty."""
+    pieces = (
+        f'"${{{piece.name}{unset}}}"' if isinstance(piece, Variable) else quote(piece)
+        for piece in word
+    )
+    return "".join(pieces) or "''"
+
+
+def directive(name: str, value: str | bool) -> str:
+    """An #SBATCH line. sbatch splits at spaces, and starts a comment at an unquoted #."""
+    if value is True:
+        return f"#SBATCH --{name}"
+    text = str(value)
+    if re.search(r"""[\s#'"]""", text):
+        text = '"' + text.replace('"', '\\"') + '"'
+    return f"#SBATCH --{name}={text}"

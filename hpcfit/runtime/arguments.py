@@ -1,0 +1,52 @@
+"""The plan as arguments for a training's data loader."""
+
+import os
+import sys
+from typing import Any
+
+from hpcfit.core.divide import default_workers, loader_arguments
+from hpcfit.runtime import context
+
+
+def _without_plan() -> tuple[int, bool]:
+    """This process's share of the cores, and whether it has a GPU."""
+    from hpcfit.core.cgroups import usable_cores
+    from hpcfit.core.gpus import accessible_gpus, visible_gpus
+
+    torch = sys.modules.get("torch")
+    gpu = bool(torch.cuda.device_count() if torch else visible_gpus(accessible_gpus(), os.environ))
+    if not hasattr(os, "sched_getaffinity"):  # macOS and Windows have no masks.
+        return os.cpu_count() or 1, gpu
+    # torchrun's ranks share one mask; srun's tasks have their own, or SLURM_CPUS_PER_TASK of it.
+    cores = usable_cores()
+    if os.environ.get("SLURM_CPUS_PER_TASK", "").isdigit():
+        cores = min(cores, int(os.environ["SLURM_CPUS_PER_TASK"]))
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))), gpu
+
+
+def loader_kwargs() -> dict[str, Any]:
+    """`num_workers`, `pin_memory`, `persistent_workers` and `prefetch_factor` for a DataLoader.
+
+    They are the plan's in an hpcfit job, and otherwise derived from the CPUs at hand.
+    """
+    if plan := context.carried_plan():
+        return dict(plan["loader"])
+    cores, gpu = _without_plan()
+    return loader_arguments(default_workers(cores, gpu=gpu), gpu=gpu)
+
+
+def dali_kwargs() -> dict[str, Any]:
+    """`num_threads` and `device_id` for a DALI pipeline; `shard_id` and `num_shards` for its
+    reader. `device_id` is None without a GPU."""
+    if plan := context.carried_plan():
+        threads = max(1, plan["workers"]) * plan["threads_per_worker"]
+        gpu = plan["gpus_per_node"] > 0
+    else:
+        cores, gpu = _without_plan()
+        threads = max(1, default_workers(cores, gpu=gpu))
+    return {
+        "num_threads": threads,
+        "device_id": (context.local_rank() or 0) if gpu else None,
+        "shard_id": context.rank(),
+        "num_shards": context.world_size(),
+    }

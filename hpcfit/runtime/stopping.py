@@ -1,0 +1,89 @@
+"""Stopping all ranks at the same step when the time limit is near."""
+
+import os
+import sys
+import time
+from typing import Any
+
+from hpcfit.core.notes import say
+from hpcfit.runtime import context
+
+# Asking costs a stat on a shared disk and a few round trips, so most calls only count down.
+_SECONDS_BETWEEN_CHECKS = 0.5
+_MOST_CALLS_BETWEEN_CHECKS = 50
+_STOP = 0
+
+
+class _Agreement:
+    """Rank 0 looks for the warning, and tells the others to stop or when to ask again."""
+
+    def __init__(self) -> None:
+        self.stopping = False
+        self.calls_left = self.interval = 1
+        self.checks = 0
+        self.checked_at: float | None = None
+
+    def check(self, stop_file: str) -> None:
+        distributed = sys.modules.get("torch.distributed")
+        if distributed and distributed.is_available() and distributed.is_initialized():
+            answer = self._share(distributed, stop_file)
+        else:
+            answer = self._decide(stop_file)
+        self.stopping = answer == _STOP
+        self.calls_left = self.interval = answer
+
+    def _decide(self, stop_file: str) -> int:
+        before, self.checked_at = self.checked_at, time.monotonic()
+        if os.path.exists(stop_file):
+            return _STOP
+        if before is None:
+            return 1
+        calls = _SECONDS_BETWEEN_CHECKS * self.interval / max(self.checked_at - before, 1e-9)
+        # Growing slowly keeps a few quick calls at the start from setting a long interval.
+        return max(1, min(int(calls), 2 * self.interval, _MOST_CALLS_BETWEEN_CHECKS))
+
+    def _share(self, distributed: Any, stop_file: str) -> int:
+        # The group's store, not a collective: it needs no device, and never waits for the GPU.
+        store, others = (
+            distributed.distributed_c10d._get_default_store(),
+            distributed.get_world_size() - 1,
+        )
+        self.checks += 1
+        key = f"hpcfit/stop/{self.checks}"
+        if distributed.get_rank() > 0:
+            answer = int(store.get(key))
+            if store.add(f"{key}/readers", 1) == others:
+                store.set(f"{key}/read", "")
+            return answer
+        answer = self._decide(stop_file)
+        if others:
+            store.set(key, str(answer))
+            store.wait([f"{key}/read"])  # Rank 0 may host the store, so it must not leave first.
+            for used in (key, f"{key}/readers", f"{key}/read"):
+                store.delete_key(used)
+        return answer
+
+
+_agreement = _Agreement()
+
+
+def should_stop() -> bool:
+    """Whether to save and end, because the time limit is near.
+
+    Every rank must call it once a step. It turns true on all of them at the same call, and stays
+    true. It is always false outside a job with `requeue: true`.
+    """
+    if not _agreement.stopping:
+        _agreement.calls_left -= 1
+        if _agreement.calls_left == 0 and (stop_file := os.environ.get("_HPCFIT_STOP")):
+            _agreement.check(stop_file)
+    return _agreement.stopping
+
+
+def requeue() -> None:
+    """Ask for the job to come back. Call it after saving, and then let the script end normally."""
+    if saved_file := os.environ.get("_HPCFIT_REQUEUE"):
+        with open(saved_file, "a"):
+            pass
+    elif context.rank() == 0:
+        say("hpcfit.requeue() does nothing here: it needs a Slurm job with `requeue: true`")

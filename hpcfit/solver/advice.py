@@ -1,0 +1,179 @@
+"""The notes of a plan: what may go wrong, and what the user has to do."""
+
+import re
+from collections.abc import Iterator
+
+from hpcfit.core.archives import archive_kind
+from hpcfit.core.notes import Note, count
+from hpcfit.core.units import format_size, format_time
+from hpcfit.model.command import spelling, split
+from hpcfit.model.fit import Plan
+from hpcfit.solver import training
+from hpcfit.solver.memory import USABLE
+from hpcfit.solver.packing import runs_a_gpu_holds
+from hpcfit.solver.shape import gpus_to_request
+from hpcfit.solver.threads import BINDING_VARIABLES
+
+
+def notes(plan: Plan) -> tuple[Note, ...]:
+    """Warnings first."""
+    sources = (
+        _cores,
+        _gpus,
+        _memory,
+        _data,
+        _command,
+        _environment,
+        _time,
+        training.duration_notes,
+        training.feeding_notes,
+        training.precision_notes,
+        _node,
+    )
+    found = [note for source in sources for note in source(plan)]
+    return tuple(sorted(found, key=lambda note: note.level != "warning"))
+
+
+def _cores(plan: Plan) -> Iterator[Note]:
+    threads = max(1, plan.workers) * plan.threads_per_worker
+    if threads > plan.cores_per_process:
+        yield Note(
+            "oversubscribed",
+            "warning",
+            f"{count(plan.workers, 'worker')} × {count(plan.threads_per_worker, 'thread')} = "
+            f"{threads}, on {count(plan.cores_per_process, 'core')} a process. That pays only "
+            "while the workers wait on I/O.",
+        )
+    if plan.workers and plan.threads_per_worker > 1:
+        yield Note(
+            "worker-threads",
+            "info",
+            "The threads serve NumPy, OpenCV and the like; torch's own pool is always 1 in a "
+            "worker. More workers with one thread each are usually faster.",
+        )
+
+
+def _gpus(plan: Plan) -> Iterator[Note]:
+    used = min(plan.gpus_per_node, plan.processes_per_node)
+    taken = gpus_to_request(plan.node, plan.gpus_per_node)
+    if used < taken:
+        text = f"The job holds {count(taken, 'GPU')} a node and has processes for {used}."
+        yield Note("idle-gpus", "warning", f"{text} `runs: N` fills them with independent runs.")
+    if not (plan.packing and used):
+        return
+    most = -(-plan.processes_per_node // used)
+    fitting = runs_a_gpu_holds(plan.node, plan.job)
+    if fitting and most > fitting:
+        text = f"{most} runs share a GPU whose memory holds {fitting}."
+        yield Note("gpu-memory-exceeded", "warning", text)
+    if most > 1:
+        shared = range(min(used, plan.processes_per_node - used))
+        first = plan.resumed_runs or range(plan.packing.runs)
+        starting = first[:: plan.nodes][: plan.processes_per_node]
+        groups = [
+            f"{' and '.join(map(str, starting[gpu::used]))} share GPU {gpu}" for gpu in shared
+        ]
+        unknown = "" if fitting else " Set `gpu_memory_per_run` to check that they fit."
+        text = f"Runs {'; '.join(groups)}, so they will be slower.{unknown}"
+        yield Note("shared-gpu", "info", text)
+
+
+def _memory(plan: Plan) -> Iterator[Note]:
+    needed, available = sum(plan.memory.needs_bytes.values()), plan.memory.available_bytes
+    if needed > available:
+        yield Note(
+            "memory-exceeded",
+            "warning",
+            f"The job may need {format_size(needed)} and has {format_size(available)}. Use fewer "
+            "workers, or correct the estimate with `memory_per_worker` and `memory_per_process`.",
+        )
+    if plan.job.memory and plan.job.memory > plan.node.memory * (1 + USABLE) / 2:
+        text = "Slurm may offer less than the node's nominal memory. Leave `memory` out for all."
+        yield Note("memory-near-limit", "warning", text)
+
+
+def _data(plan: Plan) -> Iterator[Note]:
+    data = plan.job.data
+    if data.path is None or data.preload == "off":
+        return
+    if data.size is None:
+        text = f"{data.path} cannot be read from here. Give `data.size` so that it is budgeted."
+        yield Note("data-size-unknown", "warning", text)
+    if plan.preload.mode == "off" and archive_kind(data.path):
+        text = "The archive is not unpacked, so {data} names the archive itself."
+        yield Note("archive-not-unpacked", "warning", text)
+
+
+def _command(plan: Plan) -> Iterator[Note]:
+    job = plan.job
+    if job.command is None:
+        return
+    words = [spelling(word) for word in split(job.command)]
+    text = " ".join([*words, *job.env.values()])
+    if plan.preload.mode != "off" and not re.search(r"\{data\}|HPCFIT_DATA", text):
+        message = "The training finds the copy as {data} in its command, or in $HPCFIT_DATA."
+        if job.data.path and job.data.path in text:
+            yield Note("data-not-passed", "warning", f"The command reads the original. {message}")
+        else:
+            yield Note("data-not-passed", "info", message)
+    names = ["index", *(job.runs[0] if isinstance(job.runs, tuple) else ())]
+    if job.run_count > 1 and not any(f"{{{name}}}" in text for name in names):
+        if "HPCFIT_INDEX" not in text:
+            message = "Every run has the same command. Pass {index}, or read $HPCFIT_INDEX."
+            yield Note("identical-runs", "warning", message)
+    elif unused := [name for name in names[1:] if f"{{{name}}}" not in text]:
+        yield Note("unused-placeholder", "warning", f"The command never uses {{{unused[0]}}}.")
+    if not job.runs and "{index}" in text:
+        yield Note("index-without-runs", "warning", "Without `runs`, {index} is always 0.")
+    if isinstance(job.command, str) and {"|", "&&", ";", ">", ">>", "<", "&"}.intersection(words):
+        message = "The command is not shell: pipes and redirections reach it as arguments."
+        yield Note("shell-in-command", "warning", message)
+
+
+def _environment(plan: Plan) -> Iterator[Note]:
+    job, site = plan.job, plan.node.site
+    for name in BINDING_VARIABLES:
+        if plan.env.get(name, "false").lower() not in ("false", "disabled", "none", ""):
+            text = f"{name} binds the main thread to one core, and its workers inherit that."
+            yield Note("omp-binding", "warning", text)
+    if "OMP_NUM_THREADS" in job.env and "MKL_NUM_THREADS" not in job.env:
+        text = "torch follows MKL_NUM_THREADS before OMP_NUM_THREADS: set both in `env`."
+        yield Note("mkl-overrides-omp", "warning", text)
+    for line in job.setup:
+        if "#SBATCH" in line:
+            text = "Slurm ignores #SBATCH in `setup`. Put the directive under `sbatch:`."
+            yield Note("directive-in-setup", "warning", text)
+        for name in set(re.findall(r"\b(\w+)=", line)) & (plan.env.keys() - job.env.keys()):
+            text = f"The plan overrides the {name} of `setup`. Put it under `env:` to keep it."
+            yield Note("setup-overridden", "warning", text)
+    directives = {"account": job.account or site.account, **site.sbatch, **job.sbatch}
+    for name, value in directives.items():
+        if name != "comment" and re.search(r"\$[\w{]", str(value)):
+            text = f"Slurm does not expand variables in directives: --{name} stays {value}."
+            yield Note("variable-in-directive", "warning", text)
+
+
+def _time(plan: Plan) -> Iterator[Note]:
+    if plan.requeue_warning_seconds is None:
+        return
+    text = f"The job is warned {format_time(plan.requeue_warning_seconds)} before its limit. "
+    if plan.job.requeue == "lightning":
+        text += "Lightning then saves and requeues it."
+    else:
+        text += (
+            f"It comes back up to {count(plan.job.max_requeues, 'time')} if the training saves "
+            "and calls hpcfit.requeue() once hpcfit.should_stop() is true."
+        )
+    yield Note("requeue", "info", text)
+
+
+def _node(plan: Plan) -> Iterator[Note]:
+    node = plan.node
+    if node.avx512:
+        text = "This CPU has AVX-512: use builds that take advantage of it. `hpcfit doctor` checks."
+        yield Note("avx512", "info", text)
+    if node.unconfirmed:
+        text = f"Unconfirmed: {', '.join(node.unconfirmed)}. `hpcfit detect` on the cluster tells."
+        yield Note("unconfirmed", "info", text)
+    for text in node.site.notes:
+        yield Note("site", "info", text)

@@ -1,0 +1,54 @@
+"""The time limit, the warning before it, and the launcher."""
+
+from typing import Literal
+
+from hpcfit.core.errors import InputError
+from hpcfit.core.units import slurm_time
+from hpcfit.model.job import Job
+from hpcfit.model.node import Node
+
+WARNING_SECONDS = 300
+MAX_WARNING_SECONDS = 65535  # Slurm keeps it in 16 bits.
+
+
+def time_limit(node: Node, job: Job) -> int | None:
+    # The site's limit is that of its own partition and QOS.
+    moved = job.partition not in (None, node.site.partition) and node.site.partition
+    most = None if moved or job.qos not in (None, node.site.qos) else node.site.max_time or None
+    if job.time is None:
+        return most
+    if most and not 0 < job.time <= most:
+        asked = slurm_time(job.time) if job.time else "no limit"
+        fix = f"ask for at most {slurm_time(most)}, and add `requeue: true` to go on past it"
+        raise InputError(f"{asked} is above the site's {slurm_time(most)}", fix, key="time")
+    return int(job.time)
+
+
+def requeue_warning(node: Node, job: Job, limit: int | None) -> int | None:
+    if not job.requeue:
+        return None
+    directives = {**node.site.sbatch, **job.sbatch}
+    for name in ("signal", "no-requeue"):
+        if directives.get(name):
+            fix = "remove it; `requeue_warning` says when the job is warned"
+            raise InputError(f"`sbatch: {name}` contradicts it", fix, key="requeue")
+    if job.requeue_warning is None:
+        return min(WARNING_SECONDS, max(1, limit // 4)) if limit else WARNING_SECONDS
+    most = min(limit - 1 if limit else MAX_WARNING_SECONDS, MAX_WARNING_SECONDS)
+    if not 0 < job.requeue_warning <= most:
+        cause = f"the warning must come 1 s to {slurm_time(most)} before the limit"
+        raise InputError(cause, "give the time that a checkpoint takes", key="requeue_warning")
+    return int(job.requeue_warning)
+
+
+def launcher(node: Node, job: Job) -> Literal["torchrun", "srun", "none"]:
+    if job.requeue == "lightning":
+        if job.runs:
+            cause = "Lightning would requeue the whole job for one of its runs"
+            raise InputError(cause, "use `requeue: true` with hpcfit.should_stop()", key="requeue")
+        if job.launcher not in (None, "srun"):
+            cause = "Lightning requeues only under the srun launcher"
+            raise InputError(cause, "set `launcher: srun`, or leave it out", key="launcher")
+        return "srun"
+    # A packed run is one process, which the slot runner starts.
+    return "none" if job.runs else job.launcher or node.site.launcher or "torchrun"

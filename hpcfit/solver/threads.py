@@ -1,0 +1,100 @@
+"""A process's cores, split into workers and threads, and the variables that hold pools to it."""
+
+from typing import NamedTuple
+
+from hpcfit.core.divide import MAX_WORKERS, default_workers
+from hpcfit.core.notes import count
+from hpcfit.model.job import Job
+
+# torch's own pool follows these two, and MKL's wins.
+TRAINER_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+LOADER_POOLS = (
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "ARROW_IO_THREADS",
+    "BLOSC_NTHREADS",
+)
+# Any of these pins the main thread to one CPU on `import torch`, and workers inherit that.
+BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY")
+
+
+class Split(NamedTuple):
+    workers: int
+    threads: int
+    trainer_threads: int
+    reasons: dict[str, str]
+
+
+def split_cores(job: Job, cores: int, gpu: bool, memory_holds: int) -> Split:
+    if job.loader == "dali":
+        return _dali(job, cores, gpu)
+    workers, why_workers = _workers(job, cores, gpu, memory_holds)
+    if job.threads_per_worker:
+        threads, why = job.threads_per_worker, "set by the job"
+    elif not gpu:
+        threads, why = 1, "without GPUs, the trainer gets the other cores"
+    elif workers:
+        threads = max(1, cores // workers)
+        why = f"{count(cores, 'core')} / {count(workers, 'worker')}"
+        why += ", and at least 1" if workers > cores else ""
+    else:
+        threads, why = cores, "without workers, the process loads with all its cores"
+    trainer = threads if gpu else max(1, cores - workers * threads)
+    return Split(workers, threads, trainer, {"workers": why_workers, "threads_per_worker": why})
+
+
+def _workers(job: Job, cores: int, gpu: bool, memory_holds: int) -> tuple[int, str]:
+    workers = default_workers(cores, gpu=gpu)
+    if job.workers is not None:
+        return job.workers, f"set by the job; the rule of thumb gives {workers}"
+    if workers == MAX_WORKERS:
+        why = "rule of thumb: one trainer cannot take batches from more"
+    elif not gpu:
+        why = "rule of thumb: a quarter of the cores load, and the rest train"
+    elif workers < cores:
+        why = "rule of thumb: one a core, less one core for the trainer"
+    else:
+        why = "rule of thumb: one a core"
+    if job.threads_per_worker and workers * job.threads_per_worker > cores:
+        workers = max(1, cores // job.threads_per_worker)
+        why = f"{count(cores, 'core')} / {count(job.threads_per_worker, 'thread')}"
+    if workers > memory_holds:
+        return memory_holds, "what the memory holds"
+    return workers, why
+
+
+def _dali(job: Job, cores: int, gpu: bool) -> Split:
+    threads = job.threads_per_worker or max(1, default_workers(cores, gpu=gpu))
+    reasons = {
+        "workers": "DALI loads in threads, not in workers",
+        "threads_per_worker": "the threads of the process's DALI pipeline",
+    }
+    return Split(0, threads, 1 if gpu else max(1, cores - threads), reasons)
+
+
+def limits(job: Job, split: Split, cores: int) -> dict[str, str]:
+    """The variables that must be set before Python starts."""
+    pools = 1 if job.loader == "dali" else split.threads
+    values = {
+        **dict.fromkeys(TRAINER_POOLS, split.trainer_threads),
+        **dict.fromkeys(LOADER_POOLS, pools),
+        "TOKENIZERS_PARALLELISM": "false",
+        "TORCHINDUCTOR_COMPILE_THREADS": cores,
+        "nnUNet_n_proc_DA": split.workers,
+        "HPCFIT_WORKERS": split.workers,
+        "HPCFIT_THREADS": split.threads,
+    }
+    return {name: str(value) for name, value in values.items()}
+
+
+def other_splits(cores: int, workers: int) -> list[tuple[int, int]]:
+    """Workers and threads that would fill the same cores."""
+    default = default_workers(cores, gpu=True)
+    counts = {default, *(cores // threads for threads in (2, 3, 4, 6))} - {0, workers}
+    return [(each, cores // each) for each in sorted(counts, reverse=True) if each <= default]

@@ -1,0 +1,99 @@
+"""Time and batch arithmetic, and what measurements say about feeding a GPU."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from hpcfit.core.errors import InputError
+from hpcfit.core.notes import Note, count
+from hpcfit.core.units import format_time
+from hpcfit.model.fit import Plan, Timing
+from hpcfit.model.job import Job
+
+_BF16 = r"a\d{1,4}g?|a\d+x|l\d{1,2}s?|g?[hb]\d{2,3}|mi[1-9]\d\d[ax]?|rtx[3-5]0\d\d|ada|blackwell"
+_FP16 = r"v100s?|t4|rtx(20\d\d|[4-68]000)|titanrtx|titanv"
+
+
+def timing(job: Job, ranks: int) -> Timing:
+    training = job.training
+    if training.batch_size is None:
+        return Timing()
+    batch = training.batch_size * ranks
+    if training.global_batch and training.global_batch % batch:
+        below = max(1, training.global_batch // batch) * batch
+        cause = f"{training.global_batch} is no multiple of {training.batch_size} × {ranks} ranks"
+        fix = f"write {below} or {below + batch}, or change `batch_size`"
+        raise InputError(cause, fix, key="training.global_batch")
+    steps = math.ceil(training.samples / batch) if training.samples else None
+    epoch = steps * training.step_time if steps and training.step_time else None
+    return Timing(
+        steps_per_epoch=steps,
+        epoch_seconds=epoch,
+        total_seconds=epoch * training.epochs if epoch and training.epochs else None,
+        accumulation_steps=training.global_batch // batch if training.global_batch else None,
+    )
+
+
+def duration_notes(plan: Plan) -> Iterator[Note]:
+    needed = plan.training.total_seconds or plan.training.epoch_seconds
+    if not (needed and plan.time_seconds):
+        return
+    turns = math.ceil(plan.packing.limits["runs"] / plan.processes_per_node) if plan.packing else 1
+    jobs = math.ceil(needed * turns / plan.time_seconds)
+    if jobs > (plan.job.max_requeues + 1 if plan.job.requeue else 1):
+        fix = "raise `max_requeues`" if plan.job.requeue else "add --requeue"
+        yield Note(
+            "exceeds-time-limit",
+            "warning",
+            f"The training needs {format_time(needed * turns)}, which is {jobs:,} jobs of "
+            f"{format_time(plan.time_seconds)}. Use more GPUs, make the step faster, or {fix}.",
+        )
+
+
+def feeding_notes(plan: Plan) -> Iterator[Note]:
+    measured, cores = plan.job.measured, plan.cores_per_process
+    if measured.batch_cpu_time is None or not measured.compute_time:
+        return
+    needed = math.ceil(measured.batch_cpu_time / measured.compute_time) + 1
+    fed = "A GPU" if plan.gpus_per_node else "A process"
+    text = (
+        f"{fed} needs {count(needed, 'core')} and has {cores}: a batch takes "
+        f"{format_time(measured.batch_cpu_time)} of CPU, a step "
+        f"{format_time(measured.compute_time)}, and the trainer one core."
+    )
+    if needed > cores:
+        advice = "hpcfit.cache could help, if decoding is the costly part."
+        yield Note("too-few-cores", "warning", f"{text} {advice}")
+    else:
+        yield Note("enough-cores", "info", f"{text} Caching would not make it faster.")
+    wall = max(measured.batch_wall_time or 0, measured.batch_cpu_time)
+    waiting = 1 - measured.batch_cpu_time / wall if wall else 0
+    share = f"Loading waits on I/O for {waiting:.0%} of its time"
+    if waiting < 0.25:
+        yield Note("preload-useless", "info", f"{share}, so preloading would not help.")
+    elif wall / max(1, plan.workers) <= measured.compute_time:
+        yield Note("preload-useless", "info", f"{share}, but the workers hide that.")
+    else:
+        yield Note("preload-helps", "info", f"{share}, so preloading (--data) could help.")
+
+
+def mixed_precision(gpu_model: str) -> str | None:
+    """bf16 from Ampere and MI100 on, fp16 for Volta and Turing, None for others."""
+    text = re.sub(r"(rtx|titan)[\s_-]+(?=\d|rtx|v\b)", r"\1", gpu_model.lower())
+    words = re.split(r"[^a-z0-9]+", text)
+    for name, pattern in (("bf16", _BF16), ("fp16", _FP16)):
+        if any(re.fullmatch(pattern, word) for word in words):
+            return name
+    return None
+
+
+def precision_notes(plan: Plan) -> Iterator[Note]:
+    model = plan.node.gpu_model or ""
+    if plan.gpus_per_node and (precision := mixed_precision(model)):
+        scaler = " with a GradScaler" if precision == "fp16" else ""
+        yield Note(
+            "mixed-precision",
+            "info",
+            f"On {model}, use {precision} autocast{scaler}. Once the GPU is fed, try channels_last "
+            "for convolutions, and torch.compile for long runs with fixed shapes.",
+        )
