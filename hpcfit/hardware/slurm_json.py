@@ -27,6 +27,8 @@ _TEXT_KEYS = {
 def _text(value: Any) -> str:
     if isinstance(value, dict):  # Newer releases wrap numbers that may be unset.
         value = value.get("number") if value.get("set") and not value.get("infinite") else None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     items = value if isinstance(value, list) else [value]
     return one_line(",".join(str(item) for item in items if isinstance(item, str | int | float)))
 
