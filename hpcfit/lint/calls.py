@@ -1,0 +1,59 @@
+"""The programs that a script runs, once its wrappers are peeled off."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hpcfit.lint.options import Options
+from hpcfit.lint.request import Step
+from hpcfit.lint.text import Text
+
+# Housekeeping: these train nothing, start nothing and end soon.
+CHORES = frozenset(
+    """
+    : [ awk basename bc cat cd chmod conda cp curl cut date dd deactivate df dirname du echo env
+    export expr fallocate false find free git grep gunzip gzip head hostname id ifconfig ip jobs
+    ldd ln ls lscpu mail mamba md5sum micromamba mkdir mktemp ml module mv nproc numactl nvcc
+    nvidia-smi pigz pip pip3 popd printenv printf ps pushd pwd readlink realpath rm rmdir rocm-smi
+    rsync sacct sbatch sbcast scontrol sed seff seq shopt shuf sinfo sleep sort squeue sstat stat
+    sync tar tee test touch tr true type ulimit umask uname uniq unzip uv virtualenv wandb wc wget
+    pixi poetry pyenv spack workon which whoami zip zstd disown kill getent nslookup tail nvidia-cuda-mps-control
+    """.split()  # noqa: SIM905
+)
+
+
+class Container(NamedTuple):
+    line: int
+    program: str
+    options: Options
+    has_gpus: bool | None
+
+
+class Context(NamedTuple):
+    """What surrounds a command."""
+
+    step: Step | None = None
+    container: Container | None = None
+    elsewhere: bool = False  # started by ssh or mpirun, on nodes and in numbers not known
+    background: int = 0  # which `&` it runs under
+    repeated: bool = False  # in a loop of unknown length
+
+
+class Call(NamedTuple):
+    words: tuple[Text, ...]
+    context: Context
+    env: Mapping[str, Text]
+    env_open: bool = False  # The environment may hold more.
+    tested_rank: bool = False
+    stdout: Text | None = None
+
+    @property
+    def name(self) -> str:
+        return program_name(self.words[0])
+
+    @property
+    def line(self) -> int:
+        return self.words[0].line
+
+
+def program_name(word: Text) -> str:
+    return word.text.rpartition("/")[2]
