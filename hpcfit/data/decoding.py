@@ -1,8 +1,9 @@
 """Samples from their stored bytes. Everything is copied out, and no stored name is imported."""
 
+import ctypes
 import json
-import math
 import struct
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -10,6 +11,8 @@ from itertools import cycle, islice
 from typing import Any
 
 from hpcfit.data.encoding import encode, loaded_class
+
+_Memory = ctypes.c_char * (sys.maxsize // 2)
 
 
 class UnknownForm(LookupError):
@@ -25,14 +28,15 @@ class Cursor:
         self.data, self.at = data, at
 
     def count(self) -> int:
-        number = shift = 0
-        while True:
-            byte = self.data[self.at]
-            self.at += 1
+        at, shift = self.at, 0
+        byte = self.data[at]
+        number = byte & 127
+        while byte > 127:
+            at, shift = at + 1, shift + 7
+            byte = self.data[at]
             number |= (byte & 127) << shift
-            if byte < 128:
-                return number
-            shift += 7
+        self.at = at + 1
+        return number
 
     def take(self, size: int) -> memoryview:
         self.at += size
@@ -142,7 +146,9 @@ def _array(description: str, dimensions: int) -> Decoder:
 
     def decode(cursor: Cursor) -> Any:
         shape = [cursor.count() for _ in range(dimensions)]
-        return numpy.ndarray(shape, dtype, cursor.take(math.prod(shape) * dtype.itemsize)).copy()
+        stored = numpy.ndarray(shape, dtype, cursor.data, cursor.at)
+        cursor.at += stored.nbytes
+        return stored.copy()
 
     return decode
 
@@ -156,10 +162,11 @@ def _tensor(name: str, dimensions: int, requires_grad: bool) -> Decoder:
 
     def decode(cursor: Cursor) -> Any:
         shape = [cursor.count() for _ in range(dimensions)]
-        if size := math.prod(shape) * dtype.itemsize:
-            tensor = torch.frombuffer(bytearray(cursor.take(size)), dtype=dtype).view(shape)
-        else:
-            tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        # Not frombuffer, whose tensors cannot be resized; nor through numpy, which lacks bfloat16.
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        if size := tensor.nbytes:
+            memory = memoryview(_Memory.from_address(tensor.data_ptr())).cast("B")
+            memory[:size] = cursor.take(size)
         return tensor.requires_grad_() if requires_grad else tensor
 
     return decode

@@ -81,12 +81,12 @@ class Fill:
         generators = private_generators()
         gc.freeze()
         gc.enable()
+        forking.use_one_thread()  # Here, or OpenBLAS would start its threads in every filler.
         processes = min(forking.use_the_jobs_cpus(), len(self._chunks))
         progress, supervisor = self._progress(), os.getpid()
 
         def filler(number: int) -> None:
             forking.die_with(supervisor)
-            forking.use_one_thread()
             forking.own_file_positions()
             self._work(number, generators, lambda: True)
 

@@ -84,7 +84,7 @@ def test_tensors():
         assert (type(got), got.dtype, got.shape) == (torch.Tensor, tensor.dtype, tensor.shape)
         assert (got.tolist(), got.requires_grad) == (tensor.tolist(), tensor.requires_grad)
         assert_same(shape, tensor.shape)
-    cached[1][0].zero_()
+    cached[1][0].zero_().resize_(100)
     assert cached[1][0].sum() == grid.sum()
     for odd in (grid.to_sparse(), grid.to("meta"), torch.nn.Parameter(torch.ones(1))):
         with pytest.raises(hpcfit.InputError, match=r"dataset\[0\]\['x'\], of type torch\."):

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from support import write
+from support import EXAMPLES, hpcfit, write
 
 pytestmark = pytest.mark.torch
 
@@ -82,3 +82,9 @@ def test_a_slow_fill_times_out_no_rank(scripts):
     first, second = scripts.finish(ranks[1])[1].split("second")
     assert ("could time out" in first, "could time out" in second) == (False, True)
     assert "could time out" not in scripts.finish(ranks[0])[1]
+
+
+def test_the_example_runs_in_a_job():
+    done = hpcfit("run", "--", EXAMPLES / "cached.py")
+    assert "300 samples" in done.stderr
+    assert done.stdout.count("images a second") == 3
