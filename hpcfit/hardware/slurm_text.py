@@ -17,7 +17,7 @@ _FREE_TEXT = ("reason", "comment", "extra")
 _SELECT = re.compile(r"^ *SelectType *= *(select/\w+)", re.IGNORECASE | re.MULTILINE)
 _CONF = re.compile(r"^ *(?:PartitionName|ClusterName) *=", re.IGNORECASE | re.MULTILINE)
 _INCLUDE = re.compile(r"^ *include +(\S+) *$", re.IGNORECASE | re.MULTILINE)
-_GRES = re.compile(r"(?:Gres=|(\S+) +)(gpu(?::\S*)?|\S*,gpu:\S*|\(null\))")
+_GRES = re.compile(r"(?:Gres=|(\S+) +)(\S+)")
 
 
 def read_slurm_text(text: str, evidence: Evidence) -> None:
@@ -112,7 +112,8 @@ def _read_gres_lines(text: str, evidence: Evidence) -> None:
     if "gpu:" not in text:
         return
     for _, line in _lines(text):
-        if match := _GRES.fullmatch(line.strip()):
+        match = _GRES.fullmatch(line.strip())
+        if match and (match[2] in ("gpu", "(null)") or re.search(r"(^|,)gpu:\w", match[2])):
             named += host_count(match[1] or "")
             if named > MAX_HOSTS:
                 raise too_many_hosts()

@@ -244,6 +244,7 @@ def test_nodes_that_differ_are_listed_by_kind():
         (["NodeName=n[1-999999999999] CPUs=1"], {}, "more than 250,000"),
         (["NodeName=a[1-999]b[1-999]c[1-999] CPUs=1"], {}, "more than 250,000"),
         (["NodeName=n[2-1] CPUs=1"], {}, "not a list of hosts"),
+        (["a " + "gpu:," * 200_000 + " b"], {}, "no node is described"),
         ([""], {}, "empty"),
     ],
 )

@@ -148,7 +148,9 @@ def _blas_copies() -> Iterator[dict[str, Any]]:
                 "uses": [_call(library, "bli_arch_string", kernel, text=True) or ""],
                 "threads": max(1, _call(library, "bli_thread_get_num_threads") or 1),
             }
-    tuned = re.search(r"openblas|blis|mkl|atlas|armpl|nvpl|libsci_|essl", " ".join(paths))
+    # Debian puts each BLAS in a folder of its name, and calls them all libblas.
+    names = " ".join("/".join(path.split("/")[-2:]) for path in paths)
+    tuned = re.search(r"\b(lib)?(openblas|blis|mkl|[st]?atlas|armpl|nvpl|sci_|essl)", names)
     for path in () if tuned else paths:
         if os.path.basename(path).startswith("libblas.so"):
             yield {"name": "reference-blas", "path": path}
