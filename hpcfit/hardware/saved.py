@@ -57,7 +57,8 @@ def read_output(text: str, evidence: Evidence) -> None:
     documents, text = _split_json(text)
     for document in documents:
         read_slurm_json(document, evidence)
-    read_slurm_text(text, evidence)
+    if text.strip():
+        read_slurm_text(text, evidence)
     for fields in [text_fields(text), *(json_fields(each.get("lscpu")) for each in documents)]:
         if processor := read_lscpu(fields):
             if evidence.processor not in (None, processor):

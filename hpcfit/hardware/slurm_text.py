@@ -30,7 +30,7 @@ def read_slurm_text(text: str, evidence: Evidence) -> None:
         if name.upper() == "DEFAULT" and "allowgroups" not in own:  # Else scontrol printed it.
             defaults[start] |= own
             continue
-        record = ChainMap(own, defaults[start])
+        record = ChainMap(own, defaults[start]) if defaults[start] else own
         try:
             if start == "partitionname":
                 evidence.partitions[name] = partition_from(record)
@@ -76,13 +76,16 @@ def _format(record: Record, *, in_conf: bool) -> tuple[str, int]:
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Numbered lines, joined where one ends in a backslash."""
     held: list[str] = []
-    for number, match in enumerate(re.finditer(r"[^\n]*\n?", text), 1):
-        line = match[0].rstrip()
-        if line.partition("#")[0].rstrip().endswith("\\"):
+    for number, line in enumerate(text.split("\n"), 1):
+        if "\\" in line and line.partition("#")[0].rstrip().endswith("\\"):
             held.append(line.partition("#")[0].rstrip()[:-1])
-        else:
+        elif held:
             yield number - len(held), "".join([*held, line])
             held = []
+        elif line:
+            yield number, line
+    if held:
+        yield number + 1 - len(held), "".join(held)
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:

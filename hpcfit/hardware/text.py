@@ -25,8 +25,12 @@ def plain_text(content: bytes) -> str:
     """Without colours, tabs, carriage returns or an e-mail's quote marks."""
     text = content.decode(_encoding(content), errors="replace")
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    text = _BARE_UNDERLINE.sub("", _ESCAPES.sub("", text))
-    return _QUOTED.sub("", _INVISIBLE.sub("", _SPACES.sub(" ", text)))
+    # The tests in front of the patterns only save time, on a large cluster's output.
+    text = _ESCAPES.sub("", text) if "\x1b" in text else text
+    text = _BARE_UNDERLINE.sub("", text) if "[4m" in text or "[0m" in text else text
+    if not text.replace("\n", "").isprintable():
+        text = _INVISIBLE.sub("", _SPACES.sub(" ", text))
+    return _QUOTED.sub("", text) if "\n>" in text or text.startswith(">") else text
 
 
 def one_line(text: str) -> str:
