@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from support import eventually
@@ -49,6 +50,17 @@ class PrivateSlurm:
     def state(self, job_id):
         return self("squeue", "-h", "-t", "all", "-j", str(job_id), "-o", "%T", check=False)
 
+    def wait(self, job_id, timeout=200):
+        """The state in which a job ends."""
+        eventually(lambda: not self("squeue", "-h", "-j", str(job_id), check=False), timeout)
+        return self.state(job_id)
+
+    def release(self, job_id):
+        """Start a requeued job now, not in two minutes."""
+        eventually(lambda: self.state(job_id) == "PENDING")
+        time.sleep(2)  # A node refuses a start in the second in which it ended the last one.
+        self("scontrol", "update", f"job={job_id}", "StartTime=now")
+
     def _configure(self):
         here, host = self.folder, socket.gethostname().split(".")[0]
         controller, *ports = _free_ports(1 + len(NODES))
@@ -78,6 +90,8 @@ class PrivateSlurm:
             "MpiDefault": "none",
             "ReturnToService": 2,
             "KillWait": 10,
+            # Ports come from job ids, and parallel test processes each have a Slurm on this host.
+            "FirstJobId": 1 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]),
         }
         lines = [f"{name}={value}" for name, value in settings.items()]
         for (name, shape), port in zip(NODES.items(), ports, strict=True):
@@ -103,8 +117,11 @@ class PrivateSlurm:
         self.start_controller()
         for name in NODES:
             self._spawn(name, "slurmd", "-D", "-N", name)
-        idle = ("sinfo", "-h", "-t", "idle", "-o", "%D")
-        eventually(lambda: self(*idle, check=False) == str(len(NODES)))
+        self._await_idle_nodes()
+
+    def _await_idle_nodes(self):
+        states = ("sinfo", "-h", "--Node", "-o", "%t")
+        eventually(lambda: self(*states, check=False).split() == ["idle"] * len(NODES))
 
     def start_controller(self):
         self._spawn("slurmctld", "slurmctld", "-D")
@@ -120,7 +137,7 @@ class PrivateSlurm:
     def cancel_all(self):
         if jobs := self("squeue", "-h", "-o", "%A").split():
             self("scancel", *jobs, check=False)
-            eventually(lambda: not self("squeue", "-h"))
+        self._await_idle_nodes()
 
     def stop(self):
         for name in reversed(list(self.daemons)):

@@ -1,5 +1,6 @@
 """Running hpcfit as a user does."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
+PROBE = ROOT / "tests" / "probe.py"
 
 
 def hpcfit(*args, expect=0, env=None, timeout=240, **options):
@@ -38,3 +40,28 @@ def write(name, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     return path
+
+
+def lab_node(extra=""):
+    """A node file for the private Slurm's `gpu` partition."""
+    return write("node.yaml", f"cores: 48\nsockets: 2\nmemory: 500000M\ngpus: 4\n{extra}")
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def text_of(path):
+    """A file's text, or nothing while it does not exist."""
+    return Path(path).read_text() if Path(path).exists() else ""
+
+
+def seen(number=None):
+    """What the probes wrote down, by rank or run; with a number, waits for that many."""
+    if number is not None:
+        eventually(lambda: len(list(Path("seen").glob("*.json"))) >= number)
+    records = [json.loads(path.read_text()) for path in Path("seen").glob("*.json")]
+    return sorted(records, key=lambda record: (record["me"], record["time"]))

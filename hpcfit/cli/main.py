@@ -1,5 +1,6 @@
 """The `hpcfit` command. Commands import what they need when they run, to keep --help quick."""
 
+import io
 import sys
 from typing import Any
 
@@ -11,12 +12,16 @@ from hpcfit.cli.detect import detect
 from hpcfit.cli.doctor import doctor
 from hpcfit.cli.fit import plan, run, schema, script, submit
 from hpcfit.cli.presets import presets
+from hpcfit.cli.report import report
+from hpcfit.cli.tune import tune
 from hpcfit.core.errors import InputError
 from hpcfit.core.notes import say
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # Some login nodes have no Unicode locale.
         try:
             return super().invoke(ctx)
         except InputError as error:
@@ -37,8 +42,10 @@ main.add_command(plan)
 main.add_command(script)
 main.add_command(submit)
 main.add_command(run)
+main.add_command(tune)
 main.add_command(schema)
 main.add_command(presets)
 main.add_command(detect)
+main.add_command(report)
 main.add_command(check)
 main.add_command(doctor)

@@ -27,7 +27,7 @@ def _refusal(output: str) -> InputError:
     reason = "; ".join(filter(None, lines))
     if "contact slurm controller" in reason or "configuration file" in reason:
         return InputError(f"Slurm cannot be reached: {reason}", "try again, or use `hpcfit run`")
-    fix = "check the account, and the node file against `hpcfit detect --partition NAME`"
+    fix = "check the account, `sinfo`, and the node file against `hpcfit detect --partition NAME`"
     return InputError(f"Slurm refuses the job: {reason}", fix)
 
 

@@ -18,7 +18,7 @@ def follow(job: FittedJob) -> str:
             offsets[log] = _copy(log, offsets.get(log, 0))
         if done:
             return state
-        if state != shown and state != "COMPLETING":
+        if state != shown and state not in ("RUNNING", "COMPLETING"):
             say(f"job {job.job_id} is {state.lower()}")
             shown = state
         time.sleep(0.5)

@@ -12,6 +12,7 @@ from hpcfit.model.command import program, split
 from hpcfit.model.directives import Directives
 from hpcfit.model.document import read_document
 from hpcfit.model.values import (
+    AS_IS,
     VARIABLE_NAME,
     Count,
     Directive,
@@ -144,10 +145,10 @@ class Job(Section):
     name: Annotated[str, PlainValidator(_name), WithJsonSchema({"type": "string"})] | None = Field(
         default=None, description="Names the job and its log. Default: the script's name."
     )
-    command: Annotated[Words, PlainValidator(_command), _WORDS_SCHEMA] | None = Field(
+    command: Annotated[Words, PlainValidator(_command), AS_IS, _WORDS_SCHEMA] | None = Field(
         default=None, description="`train.py …`, `python -m pkg …` or any executable; no launcher."
     )
-    python: Annotated[Words, PlainValidator(_words), _WORDS_SCHEMA] | None = Field(
+    python: Annotated[Words, PlainValidator(_words), AS_IS, _WORDS_SCHEMA] | None = Field(
         default=None, description="The interpreter, such as `uv run python`. Default: `python`."
     )
     container: Text | None = Field(
@@ -161,7 +162,9 @@ class Job(Section):
         default=None, description="GPUs on each node. Default: all."
     )
     runs: (
-        Annotated[Runs, PlainValidator(_runs), WithJsonSchema({"type": ["integer", "array"]})]
+        Annotated[
+            Runs, PlainValidator(_runs), AS_IS, WithJsonSchema({"type": ["integer", "array"]})
+        ]
         | None
     ) = Field(
         default=None,

@@ -108,9 +108,11 @@ def _schema(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types) if len(types) > 1 else types[0]})
 
 
+AS_IS = PlainSerializer(lambda value: value)
+
 Text = Annotated[str, PlainValidator(_filled), _schema("string", "number")]
 Directive = Annotated[str, PlainValidator(directive_text), _schema("string", "number")]
-Lines = Annotated[tuple[str, ...], PlainValidator(_lines), _schema("array", "string")]
+Lines = Annotated[tuple[str, ...], PlainValidator(_lines), AS_IS, _schema("array", "string")]
 Env = Annotated[dict[str, str], PlainValidator(_env), _schema("object")]
 Count = Annotated[int, Field(ge=0, le=10**12), BeforeValidator(_count)]
 Positive = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_count)]

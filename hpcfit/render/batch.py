@@ -1,6 +1,7 @@
 """The script, from the templates."""
 
 import os
+import re
 import sys
 import traceback
 from functools import cache
@@ -31,7 +32,7 @@ def batch_script(plan: Plan, templates: Folder = None, local_id: str | None = No
         fix = f'add a {ENTRY} that starts with {{% extends "base.sh.j2" %}}'
         raise InputError(f"there is no {ENTRY} in it", fix, where=os.fspath(templates))
     context = _context(plan, local_id) | {
-        "directives": [directive(name, value) for name, value in request.request(plan).items()],
+        "directives": [] if local_id else _directives(plan),
         "srun_options": request.srun_options(plan),
         "command": command_lines(plan),
         "carried_plan": carried_plan(plan, local=local_id is not None),
@@ -49,6 +50,19 @@ def batch_script(plan: Plan, templates: Folder = None, local_id: str | None = No
         ]
         cause = f"{type(error).__name__}: {error}"
         raise InputError(cause, "mend the template", where=(places or [folder])[-1]) from None
+
+
+def _directives(plan: Plan) -> list[str]:
+    directives = request.request(plan)
+    # Slurm puts the working folder in front of a relative log name, then reads it all as a pattern.
+    folder = os.path.join(os.getcwd(), str(directives.get("chdir", "")))
+    for name in directives.keys() & {"output", "error"}:
+        if re.search(r"[%\\]", folder) and not os.path.isabs(log := str(directives[name])):
+            if "\\" in folder or not folder.isprintable():
+                fix = "work in another folder, or name an absolute log with `sbatch: {output: …}`"
+                raise InputError(f"Slurm cannot write a log below {folder!r}", fix)
+            directives[name] = os.path.join(folder.replace("%", "%%"), log)
+    return [directive(name, value) for name, value in directives.items()]
 
 
 def executor_setup(plan: Plan) -> str:

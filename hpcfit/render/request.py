@@ -87,6 +87,8 @@ def memory_request(plan: Plan) -> Request:
         "mem-per-cpu": cpus_per_task(plan) * tasks_per_node(plan),
         "mem-per-gpu": gpus_to_request(plan.node, plan.gpus_per_node),
     }[kind]
+    if plan.memory.available_bytes < parts * MIB:  # Slurm counts in whole MiB.
+        kind, parts = "mem", 1
     return {kind: exact_size(max(1, plan.memory.available_bytes // parts // MIB) * MIB)}
 
 

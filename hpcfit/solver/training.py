@@ -10,8 +10,10 @@ from hpcfit.core.units import format_time
 from hpcfit.model.fit import Plan, Timing
 from hpcfit.model.job import Job
 
-_BF16 = r"a\d{1,4}g?|a\d+x|l\d{1,2}s?|g?[hb]\d{2,3}|mi[1-9]\d\d[ax]?|rtx[3-5]0\d\d|ada|blackwell"
+_BF16 = r"a\d{1,4}g?|a\d+x|l\d{1,2}s?|g?[hb]\d{2,3}|mi[1-9]\d\d[ax]?|rtx[3-5]0[5-9]0|ada|blackwell"
 _FP16 = r"v100s?|t4|rtx(20\d\d|[4-68]000)|titanrtx|titanv"
+# A smaller loss than this is within the noise of a measurement.
+_SLOWER = 1.05
 
 
 def timing(job: Job, ranks: int) -> Timing:
@@ -52,29 +54,42 @@ def duration_notes(plan: Plan) -> Iterator[Note]:
 
 def feeding_notes(plan: Plan) -> Iterator[Note]:
     measured, cores = plan.job.measured, plan.cores_per_process
-    if measured.batch_cpu_time is None or not measured.compute_time:
+    cpu, step = measured.batch_cpu_time, measured.compute_time
+    if cpu is None or not step:
         return
-    needed = math.ceil(measured.batch_cpu_time / measured.compute_time) + 1
+    wall = max(measured.batch_wall_time or 0, cpu)
+    # Without workers, the step waits for every batch.
+    period = wall / plan.workers if plan.workers else wall + step
+    starved = period > max(step, cpu / cores) * _SLOWER
+    needed = math.ceil(cpu / step) + 1 if cpu + step > step * _SLOWER else 1
     fed = "A GPU" if plan.gpus_per_node else "A process"
     text = (
-        f"{fed} needs {count(needed, 'core')} and has {cores}: a batch takes "
-        f"{format_time(measured.batch_cpu_time)} of CPU, a step "
-        f"{format_time(measured.compute_time)}, and the trainer one core."
+        f"{fed} needs {count(needed, 'core')} and has {cores}: a batch takes {format_time(cpu)} "
+        f"of CPU, a step {format_time(step)}, and the trainer one core."
     )
     if needed > cores:
         advice = "hpcfit.cache could help, if decoding is the costly part."
         yield Note("too-few-cores", "warning", f"{text} {advice}")
+    elif starved:
+        workers = count(math.ceil(wall / step), "worker")
+        advice = f"It takes {workers} to keep up, and the plan has {plan.workers}."
+        yield Note("too-few-workers", "warning", f"{text} {advice}")
     else:
         yield Note("enough-cores", "info", f"{text} Caching would not make it faster.")
-    wall = max(measured.batch_wall_time or 0, measured.batch_cpu_time)
-    waiting = 1 - measured.batch_cpu_time / wall if wall else 0
+
+    if plan.preload.mode != "off":
+        return  # tune timed the copy, which says nothing of the original.
+    waiting = 1 - cpu / wall if wall else 0
     share = f"Loading waits on I/O for {waiting:.0%} of its time"
     if waiting < 0.25:
         yield Note("preload-useless", "info", f"{share}, so preloading would not help.")
-    elif wall / max(1, plan.workers) <= measured.compute_time:
-        yield Note("preload-useless", "info", f"{share}, but the workers hide that.")
-    else:
+    elif starved:
         yield Note("preload-helps", "info", f"{share}, so preloading (--data) could help.")
+    elif plan.workers > cores:
+        advice = "The workers hide that; with preloading (--data), fewer would do."
+        yield Note("preload-helps", "info", f"{share}. {advice}")
+    else:
+        yield Note("preload-useless", "info", f"{share}, but the workers hide that.")
 
 
 def mixed_precision(gpu_model: str) -> str | None:

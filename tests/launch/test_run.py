@@ -1,0 +1,115 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import PROBE, alive, eventually, hpcfit, seen, text_of, write
+
+STUBBORN = """
+import os, subprocess, sys, time
+child = subprocess.Popen(["bash", "-c", "trap '' INT TERM; sleep 300"], start_new_session=True)
+open(f"pids{os.getpid()}", "w").write(f"{os.getpid()} {child.pid} {os.environ['_HPCFIT_NODE_DIR']}")
+time.sleep(300)
+"""
+
+
+def started(number):
+    eventually(lambda: sum(bool(text_of(path)) for path in Path().glob("pids*")) >= number)
+    rows = [path.read_text().split() for path in Path().glob("pids*")]
+    return [pid for row in rows for pid in row[:2]], Path(rows[0][2])
+
+
+def command(*options):
+    write("data/a", "1")
+    script = write("train.py", STUBBORN)
+    return [sys.executable, "-m", "hpcfit", "run", "--data", "data", *options, "--", str(script)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--runs", "3"], pytest.param(["--launcher", "torchrun"], marks=pytest.mark.torch)],
+)
+def test_ctrl_c_in_a_terminal_leaves_nothing(options):
+    leader, follower = pty.openpty()
+    with open("log", "w") as log:
+        run = subprocess.Popen(
+            ["setsid", "--ctty", "--wait", *command(*options)], stdin=follower, stderr=log
+        )
+    pids, folder = started(1)
+    os.write(leader, b"\x03")
+    assert run.wait(60) == 130
+    assert "KeyboardInterrupt" in text_of("log") + "".join(map(text_of, Path().rglob("0.log")))
+    assert not any(map(alive, pids + started(1)[0]))
+    assert not folder.exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_hpcfit_alone_leaves_nothing(number):
+    run = subprocess.Popen(command())
+    pids, folder = started(1)
+    run.send_signal(number)
+    assert run.wait(60) == 130
+    assert not any(map(alive, pids))
+    assert not folder.exists()
+
+
+def test_the_training_does_not_outlive_a_killed_hpcfit():
+    run = subprocess.Popen([sys.executable, "-m", "hpcfit", "run", "--", PROBE, "hold"])
+    [record] = seen(1)
+    run.kill()
+    run.wait()
+    eventually(lambda: not alive(record["pid"]))
+
+
+@pytest.mark.parametrize(
+    "line", ["false", "cd nowhere && true", "false | cat", "true\nfalse\ntrue"]
+)
+def test_a_failed_setup_line_fails_the_job(line):
+    write("job.json", f'{{"setup": ["true", {line!r}, "true"]}}'.replace("'", '"'))
+    assert "setup failed" in hpcfit("run", "job.json", "--", PROBE, expect=1).stderr
+    assert seen() == []
+
+
+def test_setup_may_source_scripts_that_are_not_written_for_errexit_or_that_set_it():
+    write("env.sh", "grep -q nothing /dev/null\nVALUE='a  b'\n")
+    write("job.yaml", f"setup: [source env.sh, set -eu]\ncommand: {PROBE} $VALUE '$VALUE' fail=0\n")
+    assert "exit status 7" in hpcfit("run", "job.yaml", expect=1).stderr
+    assert seen()[0]["argv"] == ["a  b", "$VALUE", "fail=0"]
+
+
+def test_an_unset_variable_in_the_command_is_named():
+    write("job.yaml", f"command: {PROBE} $NOT_SET/out")
+    assert "NOT_SET" in hpcfit("run", "job.yaml", expect=1).stderr
+
+
+def test_runs_with_named_values_fail_alone_and_resume():
+    write(
+        "job.yaml",
+        "runs: [{lr: 1e-3}, {lr: '{index} $A'}, {lr: 0.10}]\nenv: {TAG: 'r{index}-{lr}'}",
+    )
+    arguments = ["--", PROBE, "--lr={lr}", "{index}", "{other}", "fail=1"]
+    first = hpcfit("run", "job.yaml", *arguments, expect=1)
+    assert [record["argv"][:3] for record in seen()] == [
+        ["--lr=1e-3", "0", "{other}"],
+        ["--lr={index} $A", "1", "{other}"],
+        ["--lr=0.10", "2", "{other}"],
+    ]
+    assert seen()[2]["env"]["TAG"] == "r2-0.10"
+    assert "2 succeeded, 1 failed" in first.stderr
+    assert "1 is broken" in first.stderr
+
+    def resume(earlier, expect):
+        job_id = earlier.stderr.split("--resume ")[1].split()[0]
+        return hpcfit("run", "job.yaml", "--resume", job_id, *arguments, expect=expect)
+
+    second = resume(first, expect=1)
+    write("mended", "")
+    resume(second, expect=0)
+    assert [record["me"] for record in seen()] == [0, 1, 1, 1, 2]
+    last = max(Path("hpcfit-jobs").glob("local-*"), key=os.path.getmtime)
+    assert "every run" in hpcfit("run", "job.yaml", "--resume", last, *arguments).stderr
+    refused = hpcfit("run", "--runs", "4", "--resume", last, *arguments, expect=2)
+    assert "had 3 runs" in refused.stderr

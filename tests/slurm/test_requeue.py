@@ -1,0 +1,115 @@
+"""Outliving the time limit on the real Slurm."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import EXAMPLES, eventually, hpcfit, lab_node, text_of, write
+
+# Stops when warned, and then does as its argument says.
+STOPPER = """
+import os, sys, time, hpcfit
+me, attempt = os.environ.get("HPCFIT_INDEX", "0"), os.environ.get("SLURM_RESTART_COUNT", "0")
+then = sys.argv[1].split(",")[int(me)]
+open("starts", "a").write(f"{me}.{attempt} ")
+if then == "fail": sys.exit(3)
+if then == "quick" or (attempt != "0" and then != "always"): sys.exit()
+while then == "deaf" or not hpcfit.should_stop():
+    time.sleep(0.02)
+if then != "finish": hpcfit.requeue()
+open("starts", "a").write("saved " if then == "slow" else "")
+if then == "crash": sys.exit(1)
+if then == "slow": time.sleep(600)
+"""
+
+
+def submit(job, *command):
+    write("job.yaml", f"name: job\nrequeue: true\n{job}")
+    return hpcfit("submit", lab_node(), "job.yaml", "--", *command).stdout.strip()
+
+
+def warn_when(slurm, job_id, start):
+    eventually(lambda: start in text_of("starts").split())
+    slurm("scancel", "--batch", "--signal=USR1", job_id)
+
+
+@pytest.mark.torch
+def test_a_requeued_training_ends_with_the_weights_of_an_uninterrupted_one(slurm):
+    import torch
+
+    job = "nodes: 2\ngpus_per_node: 2\nworkers: 1\nthreads_per_worker: 1\n"
+    command = EXAMPLES / "resumable.py", "--steps", "60"
+    whole = submit(job + "launcher: srun", *command)
+    assert slurm.wait(whole) == "COMPLETED"
+    cut = submit(job, *command, "--pause", "0.1")
+    eventually(lambda: "step 1:" in text_of(f"job-{cut}.out"), timeout=200)
+    slurm("scancel", "--batch", "--signal=USR1", cut)
+    slurm.release(cut)
+    assert slurm.wait(cut) == "COMPLETED"
+
+    log = text_of(f"job-{cut}.out")
+    stops = re.findall(r"stops after step (\d+)", log)
+    assert stops == stops[:1] * 4
+    assert f"step {int(stops[0]) + 1}:" in log
+    first, second = (torch.load(f"hpcfit-jobs/{each}/weights-0.pt") for each in (whole, cut))
+    assert first.keys() == second.keys()
+    assert all(torch.equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize(
+    ("then", "state"), [("crash", "FAILED"), ("finish", "COMPLETED"), ("slow", "CANCELLED")]
+)
+def test_a_crash_a_normal_end_and_a_cancel_never_requeue(slurm, then, state):
+    job_id = submit("launcher: none", write("train.py", STOPPER), then)
+    warn_when(slurm, job_id, "0.0")
+    if then == "slow":
+        eventually(lambda: "saved" in text_of("starts"))
+        slurm("scancel", job_id)
+    assert slurm.wait(job_id, timeout=60) == state
+
+
+def test_it_comes_back_only_so_often_and_its_staged_data_goes_each_time(slurm):
+    write("data/a", "")
+    job = "launcher: none\nmax_requeues: 1\ndata: data"
+    job_id = submit(job, write("train.py", STOPPER), "always")
+    warn_when(slurm, job_id, "0.0")
+    slurm.release(job_id)
+    warn_when(slurm, job_id, "0.1")
+    assert slurm.wait(job_id) == "FAILED"
+    log = text_of(f"job-{job_id}.out")
+    assert "max_requeues (1) is used up" in log
+    copies = re.findall(r"to (/dev/shm/\S+)/data", log)
+    assert [Path(copy).exists() for copy in copies] == [False, False]
+
+
+def test_finished_runs_are_not_run_again(slurm):
+    job = "runs: 5\nprocesses_per_node: 2\nrequeue_warning: 3s"
+    job_id = submit(job, write("train.py", STOPPER), "quick,fail,stop,deaf,quick")
+    eventually(lambda: "2.0" in text_of("starts"))
+    warn_when(slurm, job_id, "3.0")
+    slurm.release(job_id)
+    assert slurm.wait(job_id) == "FAILED"
+    assert sorted(text_of("starts").split()) == ["0.0", "1.0", "2.0", "2.1", "3.0", "3.1", "4.1"]
+    assert "4 succeeded, 1 failed" in text_of(f"job-{job_id}.out")
+
+
+def test_one_element_of_an_array_requeues_alone(slurm):
+    job_id = submit("runs: 2\nnodes: 2", write("train.py", STOPPER), "stop,stop")
+    for element in (1, 0):
+        warn_when(slurm, f"{job_id}_{element}", f"{element}.0")
+        slurm.release(f"{job_id}_{element}")
+        eventually(lambda element=element: f"{element}.1" in text_of("starts"))
+    slurm.wait(job_id)
+    assert text_of("starts").split()[2:] == ["1.1", "0.1"]
+
+
+@pytest.mark.torch
+def test_lightning_requeues_by_itself(slurm):
+    write("job.yaml", "name: job\nrequeue: lightning\ngpus_per_node: 1\nworkers: 0")
+    command = EXAMPLES / "lightning_train.py", "--epochs", "100000", "--samples", "64"
+    job_id = hpcfit("submit", lab_node(), "job.yaml", "--", *command).stdout.strip()
+    eventually(lambda: "epoch 3 done" in text_of(f"job-{job_id}.out"), timeout=200)
+    slurm("scancel", "--signal=USR1", job_id)
+    slurm.release(job_id)
+    eventually(lambda: "Restored all states" in text_of(f"job-{job_id}.out"), timeout=200)
+    assert text_of(f"job-{job_id}.out").count("epoch 0 done") == 1
