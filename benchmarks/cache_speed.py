@@ -88,7 +88,7 @@ def rate(dataset: Any, workers: int, seconds: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=1000)
-    parser.add_argument("--seconds", type=float, default=0.6, help="the least length of a trial")
+    parser.add_argument("--seconds", type=float, default=2.0, help="the least length of a trial")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     torch.set_num_threads(1)
