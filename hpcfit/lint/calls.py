@@ -10,13 +10,13 @@ from hpcfit.lint.text import Text
 # Housekeeping: these train nothing, start nothing and end soon.
 CHORES = frozenset(
     """
-    : [ awk basename bc cat cd chmod conda cp curl cut date dd deactivate df dirname du echo env
-    export expr fallocate false find free git grep gunzip gzip head hostname id ifconfig ip jobs
-    ldd ln ls lscpu mail mamba md5sum micromamba mkdir mktemp ml module mv nproc numactl nvcc
-    nvidia-smi pigz pip pip3 popd printenv printf ps pushd pwd readlink realpath rm rmdir rocm-smi
-    rsync sacct sbatch sbcast scontrol sed seff seq shopt shuf sinfo sleep sort squeue sstat stat
-    sync tar tee test touch tr true type ulimit umask uname uniq unzip uv virtualenv wandb wc wget
-    pixi poetry pyenv spack workon which whoami zip zstd disown kill getent nslookup tail nvidia-cuda-mps-control
+    awk basename bc cat cd chmod conda cp curl cut date dd deactivate df dirname disown du echo env
+    expr fallocate false find free getent git grep gunzip gzip head hostname id ifconfig ip jobs
+    kill ldd ln ls lscpu mail mamba md5sum micromamba mkdir mktemp ml module mv nproc nslookup
+    numactl nvcc nvidia-cuda-mps-control nvidia-smi pigz pip pip3 pixi poetry popd printenv printf
+    ps pushd pwd pyenv readlink realpath rm rmdir rocm-smi rsync sacct sbatch sbcast scontrol sed
+    seff seq shopt shuf sinfo sleep sort spack squeue sstat stat sync tail tar tee test touch tr
+    type ulimit umask uname uniq unzip uv virtualenv wandb wc wget which whoami workon zip zstd
     """.split()  # noqa: SIM905
 )
 
@@ -53,6 +53,13 @@ class Call(NamedTuple):
     @property
     def line(self) -> int:
         return self.words[0].line
+
+    @property
+    def is_script(self) -> bool:
+        """Whether it may well start a training, or srun, out of sight."""
+        first = self.words[0]
+        runner = self.name in ("bash", "sh", "make", "xargs", "parallel") or self.name[-3:] == ".sh"
+        return runner or "/" in first.text or not first.known or self.context.step is not None
 
 
 def program_name(word: Text) -> str:

@@ -30,6 +30,7 @@ SRUN = grammar(
 _ARGUMENT = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s#"'\\])+|#.*""")
 _QUOTING = re.compile(r"""\\(.)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'""")
 _MAX_LENGTH = 4096
+_MAX_OPTIONS = 500
 
 
 class Directives(NamedTuple):
@@ -66,6 +67,8 @@ def read_directives(rows: list[str], comment_lines: set[int]) -> Directives:
             if not first_command and row.strip() and not row.lstrip().startswith("#"):
                 first_command = line
             continue
+        if len(late) + len(components) + len(components[-1]) > _MAX_OPTIONS:
+            break
         words = _arguments(row, line)[:50]
         if first_command:
             late += _options(words) if line in comment_lines else ()

@@ -16,6 +16,8 @@ from hpcfit.lint.words import Arithmetic, plain
 
 Action = Callable[[], Status]
 
+_REACH = {"": 0, "continue": 1, "break": 2, "return": 3, "exit": 4}
+
 
 class Flow(Expander):
     def __init__(self, state: State) -> None:
@@ -25,6 +27,7 @@ class Flow(Expander):
         self.stdin: Text | None = None
         self._parsed: dict[Text, Statement] = {}
         self._background_jobs = 0
+        self._departed: list[State] = []  # ways that left by break, continue or return
 
     @abstractmethod
     def simple(self, command: Command) -> Status: ...
@@ -43,8 +46,35 @@ class Flow(Expander):
     def subshell(self, context: Context | None = None) -> Iterator[None]:
         outer = self.state, self.context
         self.state, self.context = self.fork(), context or self.context
+        departed = len(self._departed)
         yield
+        del self._departed[departed:]
         self.state, self.context = outer
+
+    @contextmanager
+    def rejoining(self, keyword: str) -> Iterator[None]:
+        """Where the ways that may have left by this keyword come back."""
+        start = len(self._departed)
+        yield
+        departed, self._departed[start:] = self._departed[start:], []
+        if self.state.leaving == keyword:
+            self.state.leaving = ""
+        for state in departed:
+            if state.leaving == keyword:
+                state.leaving = ""
+                self._merge(state)
+            else:
+                self._departed.append(state)
+
+    def _merge(self, other: State) -> None:
+        self.budget.spend(len(other.variables) / 10)
+        if other.leaving == self.state.leaving:
+            self.state = merge(other, self.state)
+            return
+        staying, leaving = sorted((other, self.state), key=lambda state: _REACH[state.leaving])
+        staying.tested_rank |= leaving.tested_rank
+        self._departed += [leaving] * (leaving.leaving != "exit")
+        self.state = staying
 
     def capture(self, action: Action) -> Text:
         outer, self.output = self.output, []
@@ -64,8 +94,7 @@ class Flow(Expander):
         first = then()
         after, self.state = self.state, before
         second = otherwise()
-        self.budget.spend(len(after.variables) / 10)
-        self.state = merge(after, self.state)
+        self._merge(after)
         if len(self.output) > printed:
             self.output[printed:] = ANYTHING
         return first if first == second else None
@@ -116,10 +145,12 @@ class Flow(Expander):
             self.state.note_test([subject])
             self._case(subject.text, statement.children)
         elif statement.kind == "for":
-            self._for(statement.command, actions[0])
+            with self.rejoining("break"):
+                self._for(statement.command, actions[0])
         else:
             goes_on = actions[0] if statement.kind == "while" else lambda: negate(actions[0]())
-            self._while(goes_on, actions[1], lambda: None)
+            with self.rejoining("break"):
+                self._while(goes_on, actions[1], lambda: None)
         return None
 
     def _case(self, subject: str, items: tuple[Statement, ...]) -> Status:
@@ -134,11 +165,9 @@ class Flow(Expander):
 
     def _iterate(self, body: Action) -> bool:
         """Run a loop's body once, and say whether the loop goes on."""
-        body()
-        leaving = self.state.leaving
-        if leaving in ("break", "continue"):
-            self.state.leaving = ""
-        return leaving in ("", "continue")
+        with self.rejoining("continue"):
+            body()
+        return not self.state.leaving
 
     def _repeat(self, body: Action) -> None:
         """Any number of rounds: the first only finds the variables that change between them."""
@@ -151,15 +180,15 @@ class Flow(Expander):
 
     def _while(self, condition: Action, body: Action, advance: Callable[[], object]) -> None:
         def round_() -> Status:
-            body()
+            goes_on = self._iterate(body)
             advance()
-            return None
+            return goes_on
 
         calls = len(self.calls)
         for rounds in range(MAX_ITEMS):
             before = dict(self.state.variables)
             goes_on = condition()
-            if goes_on is False or (goes_on and not self._iterate(round_)):
+            if goes_on is False or (goes_on and not round_()):
                 return
             if goes_on is None or (rounds and before == self.state.variables):
                 break

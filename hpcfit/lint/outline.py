@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from hpcfit.lint.text import Text, Unreadable, at
 from hpcfit.lint.words import Arithmetic, Literal, Word, WordScanner, plain
 
-MAX_TOKENS = 40_000
+MAX_TOKENS = 20_000
 
 _OPERATOR = re.compile(r";;&?|;&|&&|\|[|&]?|&(?!>)|[;()]")
 _REDIRECT = re.compile(r"(?:\d{1,3}|\{\w+\})?(?:<<<|<<-?|&>>?|>>|[<>]&|<>|>\||[<>](?!\())")
@@ -19,6 +19,7 @@ _KEYWORD = re.compile(
     r"|[{}!]|\[\[)(?=[\s;&|<>()]|\Z)"
 )
 _COMMENT = re.compile(r"#.*")
+_CONTINUATIONS = ("then", "elif", "else", "fi", "do", "done", "esac", "}")
 _CLOSERS = ("fi", "done", "esac", "}", ")")
 
 
@@ -47,7 +48,7 @@ class Outline(WordScanner):
 
     def _spend(self) -> None:
         self._effort[0] += 1
-        if self._effort[0] > 5 * MAX_TOKENS or len(self.tokens) > MAX_TOKENS:
+        if self._effort[0] > 3 * MAX_TOKENS or len(self.tokens) > MAX_TOKENS:
             raise Unreadable("it is too long to follow")
 
     def arithmetic(self) -> Word | None:
@@ -138,6 +139,8 @@ class Outline(WordScanner):
             self._expects_pattern = bool(keyword == "case" and self.take(re.compile(r"\s*in\b")))
             self.take(re.compile(r"[ \t]*\([ \t]*\)"))
         elif not keyword.startswith("time"):
+            if keyword in _CONTINUATIONS:  # bash needs no `;` in `done }`, but the parser does.
+                self._end_statement()
             self._emit(keyword)
 
     def _pattern(self) -> None:

@@ -30,6 +30,11 @@ class Script(NamedTuple):
     replaced: bool  # The batch shell ends in `exec`.
     unread: str  # why only the directives were read, if so
 
+    @property
+    def programs(self) -> list[Call]:
+        """Every call but the chores."""
+        return [*self.others, *(training.call for training in self.trainings)]
+
 
 def read_script(source: str, node: "Node | None", slurm_version: tuple[int, int] | None) -> Script:
     text = source.replace("\r\n", "\n")

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "tres-per-task")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+_RESOURCES = (*GPU_OPTIONS, *MEMORY_OPTIONS, "nodes", "ntasks", "ntasks-per-node", "cpus-per-task")
+USUAL_GPUS = 4  # of a node that is not described
 # A job with --exclusive gets every CPU. If it asks for this many, that is taken to be all of them.
 _WHOLE_NODE_CPUS = 32
 
@@ -85,16 +87,18 @@ def _shape(options: Options) -> tuple[int | None, int | None]:
     """Nodes and tasks."""
     per_node, tasks = _stated(options, "ntasks-per-node", 1), _stated(options, "ntasks", None)
     if not options.get("ntasks"):
-        nodes = _stated(options, "nodes", 1 if gpu_count(options, "gpus") in range(5) else None)
-        spread = options.get("ntasks-per-gpu", "ntasks-per-socket", "ntasks-per-core")
+        # Slurm takes as few nodes as it can, and --gpus counts over all of them.
+        fits = gpu_count(options, "gpus") in range(USUAL_GPUS + 1)
+        nodes = _stated(options, "nodes", 1 if fits else None)
+        total = gpu_count(options, "gpus") or times(nodes, gpus_per_node(options, nodes, None))
         if options.get("gpus") and options.get("gpus-per-task"):
-            return nodes, share(gpu_count(options, "gpus"), gpu_count(options, "gpus-per-task"))
-        if spread and not options.get("ntasks-per-node"):
-            return nodes, times(
-                _stated(options, "ntasks-per-gpu", None),
-                gpus_per_node(options, 1, 1),
-                nodes if not options.get("gpus") else 1,
-            )
+            return nodes, share(total, gpu_count(options, "gpus-per-task"))
+        if options.get("ntasks-per-gpu"):
+            return nodes, times(options.number("ntasks-per-gpu"), total) or None
+        if options.get("ntasks-per-socket", "ntasks-per-core") and not options.get(
+            "ntasks-per-node"
+        ):
+            return nodes, None
         return nodes, times(nodes, per_node)
     packed = options.get("ntasks-per-node") or tasks == 1
     nodes = _stated(options, "nodes", share(tasks, per_node) if packed else None)
@@ -122,16 +126,19 @@ def _from_usage(rows: list[str]) -> list[Option]:
         for usage in filter(None, usages)
         for long, short in re.findall(r"(?<![\w-])(?:--([a-z-]+)|-([a-zA-Z]))", usage[1])
     )
-    return [Option(name, at(0, UNKNOWN), 0) for name in dict.fromkeys(names)]
+    return [
+        Option(name, at(0, UNKNOWN), 0) for name in dict.fromkeys(names) if name in SBATCH.valued
+    ]
 
 
 def read_request(directives: Directives, rows: list[str], node: "Node | None") -> Request:
     # Late directives count as meant, so that one mistake does not raise several findings.
     given = (*directives.late, *directives.components[0])
-    if len(directives.components) > 1 or not given:
+    options = Options(tuple({o.name: o for o in (*_from_usage(rows), *given)}.values()))
+    if len(directives.components) > 1:
         options = Options(open=True)
-    else:
-        options = Options(tuple({o.name: o for o in (*_from_usage(rows), *given)}.values()))
+    elif not options.get(*_RESOURCES):  # Then they are given when submitting.
+        options = options._replace(open=True)
     nodes, tasks = _shape(options)
     gpus = gpus_per_node(options, nodes, tasks)
     if options.get("cpus-per-gpu"):
@@ -177,7 +184,7 @@ def read_step(line: int, options: Options, state: State, request: Request) -> St
     # srun takes its defaults from these, so a script that edits them changes the step.
     names = ("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
     edited = any(name not in env or env[name].line for name in names)
-    if options.open or options.get("het-group", "multi-prog", "ntasks-per-gpu", "jobid"):
+    if options.open or options.get("het-group", "multi-prog", "ntasks-per-gpu"):
         return Step(line, options, env, state.sourced, None, None)
     nodes = _stated(options, "nodes", request.nodes)
     if options.get("nodelist", "exclude", "relative") and not options.get("nodes"):

@@ -20,6 +20,8 @@ from hpcfit.lint.wrappers import assign_all, unwrap
 
 _SHELLS = ("bash", "sh", "zsh", "dash", "ksh")
 _SHELL_OPTIONS = grammar("o O rcfile init-file")
+# What a sourced file is most likely there to set.
+_SET_BY_HELPERS = re.compile(r"MASTER_|OMP_|(NODE_|LOCAL_)?RANK$|\w+_NUM_THREADS")
 _MAX_DEPTH = 12
 
 
@@ -29,6 +31,8 @@ class Shell(Builtins):
         super().__init__(State({name: (text,) for name, text in variables.items()}, set(variables)))
         if exports := request.options.get("export"):
             assign_all(self.state, exports.value)
+        # Without directives, it is likely started by a script that sets things up.
+        self.state.sourced |= not request.options.given
         self.request = request
         self.depth = 0
 
@@ -123,12 +127,11 @@ class Shell(Builtins):
         outer, self.state.arguments = self.state.arguments, tuple(words[1:])
         self.calling.append(words[0].text)
         self.locals.append({})
-        self.run(body)
+        with self.rejoining("return"):
+            self.run(body)
         self.state.restore(self.locals.pop())
         self.calling.pop()
         self.state.arguments = outer
-        if self.state.leaving != "exit":
-            self.state.leaving = ""
         return None
 
     def _unknown(self, line: int) -> None:
@@ -159,6 +162,8 @@ class Shell(Builtins):
         usual = r"activate|conda|mamba|bashrc|profile|lmod|modules?(\.sh|/init)"
         if not re.search(usual, path.text):
             self.state.sourced = True
+            for name in filter(_SET_BY_HELPERS.match, list(self.state.variables)):
+                self.state.put(name, *ANYTHING)
             if has_arguments:
                 self._unknown(path.line)
         return None

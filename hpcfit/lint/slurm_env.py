@@ -60,6 +60,8 @@ def batch_variables(request: Request) -> dict[str, Text]:
     values: dict[str, object] = {
         name: chr(FIRST_UNSET + index) for index, name in enumerate(_MAY_BE_UNSET)
     }
+    if not options.given:  # It may be the script of a task.
+        values = dict.fromkeys(values, UNKNOWN)
     for name, needs in SET_BY.items():
         if options.open or options.get(*needs):
             text = options.text(needs[0]) or ""

@@ -14,7 +14,7 @@ class Budget:
     """Bounds all the work on one script, whatever loops, recurses or doubles in it."""
 
     def __init__(self) -> None:
-        self.left = 250_000.0
+        self.left = 60_000.0
 
     def spend(self, steps: float = 1, characters: int = 0) -> None:
         self.left -= steps + characters / 50
@@ -74,8 +74,6 @@ def _common(first: Value | None, second: Value | None) -> Value:
 
 def merge(first: State, second: State) -> State:
     """What holds whichever of two ways the script took."""
-    if (first.leaving == "exit") != (second.leaving == "exit"):
-        return second if first.leaving == "exit" else first
     return State(
         {
             name: _common(first.variables.get(name), second.variables.get(name))
@@ -88,5 +86,5 @@ def merge(first: State, second: State) -> State:
         first.exports_all or second.exports_all,
         first.sourced or second.sourced,
         first.tested_rank or second.tested_rank,
-        first.leaving if first.leaving == second.leaving else "",
+        first.leaving,
     )

@@ -72,6 +72,8 @@ class _Builder(NamedTuple):
             return Statement(nodes[0].type, (self.block(nodes[:-1]), self.statement(nodes[-1])))
         if kind in ("for_statement", "function_definition"):
             head = self.command(node.child_by_field_name("value") or nodes[0])
+            if not head.words:
+                raise Unreadable("its bash does not parse")
             return Statement(kind.split("_")[0], (self.statement(nodes[-1]),), head)
         if kind == "case_statement":
             return Statement("case", self.block(nodes[2:]).children, self.command(nodes[1]))

@@ -101,17 +101,21 @@ def _workers(call: Call, settings: tuple[Option, ...]) -> Option | None:
     return next((o for o in settings[::-1] if _WORKERS.fullmatch(o.name[:40])), None)
 
 
-def _copies(calls: list[Call], trains: list[bool]) -> list[int]:
-    """For each call, the background trainings that the batch shell runs beside it."""
-    groups: list[set[int]] = [set()]
-    member_of = []
-    for call, training in zip(calls, trains, strict=True):
-        if call.name in ("wait", "kill", "jobs") and not call.context.background:
-            groups.append(set())
-        elif training and call.context.background:
-            groups[-1].add(call.context.background)
-        member_of.append(groups[-1] if call.context.background else set())
-    return [max(1, len(group)) for group in member_of]
+def _copies(calls: list[Call]) -> list[int]:
+    """For each call, how often its program runs in the background at the same time."""
+    running: dict[str, set[int]] = {}
+    groups = []
+    for call in calls:
+        group: set[int] = set()
+        if call.context.background:
+            words = (word.text for word in call.words)
+            program = next((text for text in words if text.endswith(".py")), call.name)
+            group = running.setdefault(program, group)
+            group.add(call.context.background)
+        elif call.name in ("wait", "kill", "jobs"):
+            running.clear()
+        groups.append(group)
+    return [max(1, len(group)) for group in groups]
 
 
 def _share_of_node(step: Step | None, request: Request) -> tuple[int | None, int | None]:
@@ -141,16 +145,10 @@ def gpus_in_reach(call: Call, request: Request) -> int | None:
 
 
 def find_trainings(calls: list[Call], request: Request) -> list[Training]:
-    launchers = [read_launcher(call) for call in calls]
-    trains = [
-        bool(launcher) or (_trains(call) and not is_chore(call))
-        for call, launcher in zip(calls, launchers, strict=True)
-    ]
     trainings = []
-    for call, launcher, copies, wanted in zip(
-        calls, launchers, _copies(calls, trains), trains, strict=True
-    ):
-        if not wanted:
+    for call, copies in zip(calls, _copies(calls), strict=True):
+        launcher = read_launcher(call)
+        if not launcher and (is_chore(call) or not _trains(call)):
             continue
         step, settings = call.context.step, tuple(_settings(call.words))
         processes: int | None = 1

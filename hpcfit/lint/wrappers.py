@@ -1,5 +1,6 @@
 """Programs that start other programs: srun, env, containers and environment managers."""
 
+import re
 from collections.abc import Sequence
 
 from hpcfit.lint.calls import Container, Context, program_name
@@ -47,6 +48,7 @@ _CONTAINER = grammar(
     "network-args app hostname dns security fusemount add-caps drop-caps",
     "nv nvccli rocm e/cleanenv C/containall c/contain compat net",
 )
+_PROGRAM = re.compile(r"python[0-9.]*|(ba)?sh|torchrun|accelerate|deepspeed|env|uv|.*\.(sh|py)")
 _SSH = grammar("o p i l F J E L R D")
 _CONTAINERS = ("apptainer", "singularity")
 
@@ -103,8 +105,8 @@ def _container(words: Sequence[Text], state: State, context: Context) -> Unwrapp
         return None
     options = read_options(action[1:], _CONTAINER)
     rest = options.rest
-    # An unknown word was the image itself, unless an image follows it.
-    if rest and (not options.open or _is_image(rest[0].text)):
+    # An unknown word right before a program was the image.
+    if rest and not (options.open and _PROGRAM.fullmatch(program_name(rest[0]))):
         options = options._replace(open=options.open or rest[0].text.startswith("instance:"))
         rest = rest[1:]
     else:
@@ -125,10 +127,6 @@ def _container(words: Sequence[Text], state: State, context: Context) -> Unwrapp
     if not rest or rest[0].text.startswith("-"):
         rest = (at(container.line, SOMETHING), *rest)
     return rest, context._replace(container=container)
-
-
-def _is_image(text: str) -> bool:
-    return text.endswith((".sif", ".simg", ".img", ".sqsh")) or "://" in text
 
 
 def unwrap(

@@ -35,7 +35,7 @@ def srun_cpus_not_forwarded(script: Script) -> Faults:
     cpus, version = script.request.options.number("cpus-per-task") or 1, script.slurm_version
     if cpus == 1 or (version and not (22, 5) <= version < (23, 11)):
         return
-    for call in [*script.others, *(training.call for training in script.trainings)]:
+    for call in script.programs:
         step = call.context.step
         if not step or step.env_open or "SRUN_CPUS_PER_TASK" in step.env:
             continue

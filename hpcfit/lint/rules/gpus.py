@@ -73,7 +73,7 @@ def container_without_gpu(script: Script) -> Faults:
     amd = script.node.vendor == "amd" if script.node else _AMD.search(script.source)
     if amd or not script.request.has_gpus:
         return
-    programs = [*script.others, *(training.call for training in script.trainings)]
+    programs = script.programs
     # A container that only prepares data needs no GPU, if something else can use them.
     served = any(call.context.container and call.context.container.has_gpus for call in programs)
     served |= any(not training.call.context.container for training in script.trainings)

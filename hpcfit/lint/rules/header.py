@@ -122,12 +122,14 @@ def unset_slurm_variable(script: Script) -> Faults:
         #SBATCH --gres=gpu:4
         torchrun --nproc-per-node=$SLURM_GPUS_ON_NODE train.py
     """
+    trainings = {id(training.call) for training in script.trainings}
     for call in script.calls:
-        values = [] if is_chore(call) else list(call.words)
+        matters = id(call) in trainings or (call.is_script and not is_chore(call))
+        values = list(call.words) if matters else []
         if step := call.context.step:
             values += [option.value for option in step.options.given]
             values += filter(None, [step.env.get("SRUN_CPUS_PER_TASK")])
-        if not is_chore(call):
+        if matters:
             values += [text for name, text in call.env.items() if _NEEDS_A_VALUE.fullmatch(name)]
         for value in values:
             yield from _unset(value)

@@ -186,8 +186,7 @@ def process_count_mismatch(script: Script) -> Faults:
     # A training that spawns its own ranks, or a server in the background, may have the others.
     if any(training.says_training and not training.launcher for training in script.trainings):
         return
-    programs = [*script.others, *(training.call for training in script.trainings)]
-    if len({call.context.background for call in programs if call.name != "tensorboard"}) > 1:
+    if len({call.context.background for call in script.programs if call.name != "tensorboard"}) > 1:
         return
     faults = [
         _too_few_ranks(script, training) for training in script.trainings if training.launcher

@@ -84,9 +84,11 @@ def background_without_wait(script: Script) -> Faults:
     with the script, and Slurm kills whatever is left.
 
     Bad:
+        #SBATCH --cpus-per-task=8
         python train.py --fold 0 &
         python train.py --fold 1 &
     Good:
+        #SBATCH --cpus-per-task=8
         python train.py --fold 0 &
         python train.py --fold 1 &
         wait
@@ -99,7 +101,7 @@ def background_without_wait(script: Script) -> Faults:
             abandoned = None if _holds_script(call) or call.name == "kill" else abandoned
         elif id(call) in watched and not abandoned:
             abandoned = call
-    if abandoned:
+    if abandoned and script.request.options.given:  # Otherwise it may not be a job.
         message = "this runs in the background, and Slurm kills it when the script ends"
         yield Fault(abandoned.line, message, "end the script with `wait`")
 
@@ -127,7 +129,8 @@ def signal_not_delivered(script: Script) -> Faults:
         return
     name = _SIGNALS.get(found[2], found[2])
     if "B" not in (found[1] or ""):
-        if not script.others and all(training.in_batch_shell for training in script.trainings):
+        hidden = any(call.is_script for call in script.others)
+        if not hidden and all(training.in_batch_shell for training in script.trainings):
             message = f"Slurm sends {name} only to steps, and the training is not started by srun"
             fix = f"start it with srun, or write B:{name} and trap the signal in the script"
             yield Fault(option.line, message, fix)

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from hpcfit.core.notes import count
 from hpcfit.lint.options import Option
 from hpcfit.lint.reading import Script
-from hpcfit.lint.request import slurm_size
+from hpcfit.lint.request import USUAL_GPUS, slurm_size
 from hpcfit.lint.rules.rule import Fault, Faults, rule
 from hpcfit.lint.text import BATCH_RANK, OWN_HOST, TASK_RANK, at, join
 from hpcfit.lint.trainings import Training
 
 _LOOPBACK = re.compile(r"localhost(\.localdomain)?|127(\.\d+){3}|0\.0\.0\.0|\[?::1\]?")
-_USUAL_GPUS = 4
 _FIRST_HOST = "use the job's first host: MASTER_ADDR=$(hostname), set before srun"
 _IN_THE_TASK = "srun bash -c '… $SLURM_NODEID …', in single quotes"
 
@@ -96,7 +95,7 @@ def constant_node_rank(script: Script) -> Faults:
         elif not option and launcher and launcher.name != "deepspeed":
             if not (launcher.static and launcher.defaults_hold and (launcher.nodes or 1) > 1):
                 continue
-            message = f"the rendezvous is static and no node rank is given: every node gets 0"
+            message = "the rendezvous is static and no node rank is given: every node gets 0"
             yield Fault(training.call.line, message, f"{fix}; or use the c10d backend")
     # One step for each node, from a loop.
     repeats = Counter(
@@ -182,7 +181,7 @@ def fixed_port_shared_node(script: Script) -> Faults:
     """
     request, node, gpus = script.request, script.node, script.request.most_gpus
     all_memory = slurm_size(request.options.text("mem")) == 0
-    if request.exclusive or all_memory or not gpus or gpus >= (node.gpus if node else _USUAL_GPUS):
+    if request.exclusive or all_memory or not gpus or gpus >= (node.gpus if node else USUAL_GPUS):
         return
     for training in script.trainings:
         port = _port(script, training)

@@ -1,0 +1,50 @@
+"""How long `hpcfit check` takes, from the start of the process to its end."""
+
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from harness import ENV, HPCFIT, compare, target
+
+JOB = ["tamia", "--nodes", "2", "--requeue", "--", "train.py", "--workers", "{workers}"]
+ENDLESS = "#SBATCH -c 4\n" + "for i in {1..60}; do " * 9 + "python train.py; " + "done; " * 9
+
+
+def seconds(*arguments: str | Path) -> float:
+    start = time.perf_counter()
+    subprocess.run([*HPCFIT, *arguments], env=ENV, capture_output=True, check=True)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        usual, endless, large = (Path(folder, name) for name in ("usual", "endless", "large"))
+        subprocess.run(
+            [*HPCFIT, "script", "-o", usual, *JOB],
+            env=ENV,
+            cwd=folder,
+            capture_output=True,
+            check=True,
+        )
+        endless.write_text(ENDLESS)
+        large.write_text("#SBATCH -c 4\n" + "python train.py --seed 1\n" * 39_000)
+        one = f"one script of {len(usual.read_text().splitlines())} lines"
+        medians = compare(
+            "hpcfit check, seconds",
+            {
+                "start-up alone (--version)": partial(seconds, "--version"),
+                one: partial(seconds, "check", usual),
+                "with --node": partial(seconds, "check", usual, "--node", "tamia"),
+                "100 such scripts": partial(seconds, "check", *[usual] * 100),
+                "nine nested loops": partial(seconds, "check", endless),
+                "a script of 1 MB": partial(seconds, "check", large),
+            },
+        )
+    target("one script, seconds", medians[one], most=0.5)
+    target("with --node, seconds", medians["with --node"], most=1)
+
+
+if __name__ == "__main__":
+    main()
