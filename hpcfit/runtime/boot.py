@@ -33,7 +33,12 @@ def boot() -> None:
     if pinning.pinned_here() or plan["runs"] or first:
         after_import("torch", partial(_check_mask, allowed_cpus()))
     after_import("torch.distributed.distributed_c10d", partial(_watch_group, plan))
-    after_import("torch.utils.data.dataloader", partial(_watch_loaders, plan))
+    if "_HPCFIT_TUNE" in os.environ:
+        from hpcfit.runtime.tuning.probe import install
+
+        install()
+    else:
+        after_import("torch.utils.data.dataloader", partial(_watch_loaders, plan))
 
 
 def _check_mask(before: tuple[int, ...], torch: ModuleType) -> None:
@@ -55,3 +60,7 @@ def _watch_loaders(plan: CarriedPlan, module: ModuleType) -> None:
     from hpcfit.runtime.loaders import watch_loaders
 
     watch_loaders(plan, module)
+    if plan["monitor"]:
+        from hpcfit.runtime.recorder import record_loaders
+
+        record_loaders(plan, module)

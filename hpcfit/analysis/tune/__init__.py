@@ -1,0 +1,1 @@
+"""`hpcfit tune`: the job that measures a script, and what its answer means."""

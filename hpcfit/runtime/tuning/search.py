@@ -1,0 +1,141 @@
+"""Which few settings to try, and which of them to pick."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+# Settings this close to the fastest count as equally fast, and then the cheapest wins.
+TOLERANCE = 0.03
+# Below this share of waiting, loading is CPU work, and more workers than cores cannot help.
+WAITS_ON_IO = 0.15
+# A single trial can be off by this much.
+_NOISE = 0.10
+
+
+class Costs(NamedTuple):
+    """Seconds for one batch."""
+
+    load_cpu: float
+    load_wall: float
+    step_cpu: float
+    step_wall: float
+
+    @property
+    def waits_on_io(self) -> bool:
+        return self.load_cpu < (1 - WAITS_ON_IO) * self.load_wall
+
+    def period(self, workers: int, cores: int) -> float:
+        """The least time from one step to the next."""
+        if not workers:
+            return self.load_wall + self.step_wall
+        shared = (self.load_cpu + self.step_cpu) / cores
+        return max(self.step_wall, self.load_wall / workers, shared)
+
+
+class Setting(NamedTuple):
+    """Cheaper settings sort first."""
+
+    workers: int
+    prefetch: int
+
+
+class Trial(NamedTuple):
+    setting: Setting
+    period: float
+    """Seconds from one step to the next."""
+    wait: float
+    """The part of them spent waiting for data."""
+
+    @property
+    def fed(self) -> bool:
+        return self.wait <= TOLERANCE * self.period
+
+
+def merged(trials: Iterable[Trial]) -> list[Trial]:
+    """One mean trial for each setting, cheapest first."""
+    groups: dict[Setting, list[Trial]] = {}
+    for trial in sorted(trials):
+        groups.setdefault(trial.setting, []).append(trial)
+    return [
+        Trial(
+            setting, sum(t.period for t in same) / len(same), sum(t.wait for t in same) / len(same)
+        )
+        for setting, same in groups.items()
+    ]
+
+
+def pick(trials: Iterable[Trial]) -> Trial:
+    """The cheapest setting that is as fast as any. One that feeds the trainer always is, unless
+    its workers slow the step."""
+    means = merged(trials)
+    best = min(trial.period for trial in means)
+    return next(trial for trial in means if trial.period <= best * (1 + TOLERANCE))
+
+
+def estimate(costs: Costs, cores: int, counts: range, prefetch: int) -> Trial:
+    """The pick by arithmetic alone, with a quarter to spare for uneven batches."""
+    slower = costs._replace(load_wall=costs.load_wall * 1.25)
+    counts = _useful(costs, cores, counts)
+    periods = {workers: slower.period(workers, cores) for workers in counts if workers}
+    workers = pick(Trial(Setting(n, prefetch), time, 0) for n, time in periods.items()).setting[0]
+    period = costs.period(workers, cores)
+    return Trial(Setting(workers, prefetch), period, period - costs.step_wall)
+
+
+def _useful(costs: Costs, cores: int, counts: range) -> range:
+    return counts if costs.waits_on_io else range(counts.start, min(counts.stop, cores + 1))
+
+
+def search(
+    costs: Costs, cores: int, counts: range, prefetch: int, run: Callable[[Setting], Trial | None]
+) -> list[Trial]:
+    """Start where the arithmetic points, and move while that pays.
+
+    `counts` are the numbers of workers allowed. `run` gives None for what it has no time for.
+    """
+    first = estimate(costs, cores, counts, prefetch).setting
+    counts = _useful(costs, cores, counts)
+    trials: list[Trial] = []
+    refused: set[Setting] = set()
+    wanted = [first]
+    while setting := next((each for each in wanted if each not in refused), None):
+        if trial := run(setting):
+            trials.append(trial)
+        else:
+            refused.add(setting)
+        wanted = _worth_trying(trials, costs, cores, counts) if trials else []
+    return trials
+
+
+def _worth_trying(trials: list[Trial], costs: Costs, cores: int, counts: range) -> list[Setting]:
+    """The next trials, the most promising first."""
+    chosen, means = pick(trials), merged(trials)
+    workers, prefetch = chosen.setting
+    tried = {trial.setting.workers for trial in means}
+    others = []
+    if not chosen.fed and workers == max(tried):
+        others.append(min(math.ceil(workers * 1.5), counts[-1]))
+    # Fewer workers, where the arithmetic gives them a chance; halfway, where some were too few.
+    too_few = max((each for each in tried if each < workers), default=-1)
+    able = [
+        each
+        for each in range(max(counts.start, too_few + 1), workers)
+        if costs.period(each, cores) <= chosen.period * (1 + _NOISE)
+    ]
+    if able and (too_few < 0 or workers - too_few > workers / 4):
+        others.append(able[0] if too_few < 0 else able[len(able) // 2])
+    wanted = [Setting(each, prefetch) for each in others if each not in tried]
+
+    # A longer queue evens out batches that take unequal times. It cannot make more CPU.
+    least = costs.period(workers, cores)
+    same_depth = len({trial.setting.prefetch for trial in means}) == 1
+    if workers and same_depth and not chosen.fed and chosen.period > least * (1 + _NOISE):
+        wanted.append(Setting(workers, prefetch * 2))
+
+    # Noise may have decided between the pick and a close rival, so both get a second trial.
+    rivals = [each for each in means if each.setting != chosen.setting]
+    rival = min(rivals, key=lambda trial: trial.period, default=None)
+    if rival and not chosen.fed and rival.period <= chosen.period * (1 + _NOISE):
+        settings = [trial.setting for trial in trials]
+        wanted += [each.setting for each in (rival, chosen) if settings.count(each.setting) < 2]
+    return wanted
