@@ -17,7 +17,7 @@ CHORES = frozenset(
     ps pushd pwd pyenv readlink realpath rm rmdir rocm-smi rsync sacct sbatch sbcast scontrol sed
     seff seq shopt shuf sinfo sleep sort spack squeue sstat stat sync tail tar tee test touch tr
     type ulimit umask uname uniq unzip uv virtualenv wandb wc wget which whoami workon zip zstd
-    """.split()  # noqa: SIM905
+    """.split()
 )
 
 

@@ -87,6 +87,10 @@ class Launcher(NamedTuple):
     def processes(self, gpus: int | None, nodes: int | None) -> int | None:
         """The ranks that it starts on a node with these GPUs, in a step of these nodes."""
         if self.name == "accelerate":
+            if not self.options.get("num-processes"):
+                return (
+                    gpus or None if self.options.get("multi-gpu") and self.defaults_hold else None
+                )
             machines = self.nodes if self.options.get("nnodes") else nodes
             return share(self.options.number("num-processes"), machines)
         given = self.options.text("nproc-per-node")

@@ -17,6 +17,7 @@ _TOOLS = re.compile(
 _WORKERS = re.compile(
     r"(?:(?:num|n|nb|data|dataloader|loader|loading|dl|train|dataset)_?)*workers?(?:_per_gpu)?"
 )
+_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "LOCAL_RANK")
 _PURPOSE = re.compile(r"train|^fit\b|fine.?tun", re.IGNORECASE)
 _DISTRIBUTED = re.compile(
     r"nccl|(?<![a-z])(?<!no.)(?:ddp|fsdp|deepspeed|distributed)(?![= ](?:false|0))"
@@ -58,7 +59,7 @@ class Training(NamedTuple):
     @property
     def distributed(self) -> bool:
         """Whether its processes are evidently the ranks of one training."""
-        rendezvous = any(map(self.variable, ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE")))
+        rendezvous = any(map(self.variable, _RENDEZVOUS))
         alike = not any(TASK_RANK in word.text for word in self.call.words)
         tuned = alike and any(name.startswith("NCCL_") for name in self.call.env)
         return bool(self.launcher) or self.says_distributed or rendezvous or tuned
@@ -154,6 +155,9 @@ def find_trainings(calls: list[Call], request: Request) -> list[Training]:
         processes: int | None = 1
         if launcher:
             processes = launcher.processes(gpus_in_reach(call, request), step.nodes if step else 1)
+        elif not step and request.tasks == 1:  # Lightning then starts a rank for each device.
+            devices = next((o.value.number for o in settings[::-1] if o.name == "devices"), None)
+            processes = devices if devices == request.gpus else 1
         tasks, cpus = _share_of_node(step, request)
         if launcher and tasks != 1:  # A fault of its own, or tasks that take turns.
             cpus = None

@@ -151,6 +151,11 @@ CASES = {
         ),
     ],
     "fixed-port-shared-node": [
+        (
+            "-N2 --gres=gpu:2",
+            "srun torchrun --nnodes 2 --nproc_per_node 2 --rdzv_backend c10d "
+            "--rdzv_endpoint ⟨$(hostname)|$ENDPOINT⟩ t.py",
+        ),
         (HALF + "⟨| --exclusive⟩", "torchrun --nproc_per_node 2 --master_port 12345 t.py"),
         (HALF, "torchrun --nproc_per_node 2 --master_port $((29500 + ⟨1|RANDOM % 99⟩)) t.py"),
         (
@@ -167,6 +172,7 @@ CASES = {
         ),
     ],
     "gpu-isolated-per-task": [
+        ("-n4 --gpus-per-task=1 --gpu-bind=⟨closest|none⟩", "srun python t.py --strategy ddp"),
         (TASKS, "srun --gpu-bind=⟨single:1|none⟩ python t.py --strategy ddp"),
         (TASKS, "srun --gpus-per-task 1 ⟨|--gres-flags=allow-task-sharing ⟩python ddp.py"),
         ("-N1 -n4 --gpus-per-task=h100:1", "⟨export MASTER_ADDR=$HOSTNAME|⟩\nsrun python t.py"),
@@ -187,6 +193,7 @@ CASES = {
         ("-c 8⟨ -G1|⟩", "apptainer exec a.sif python t.py"),
     ],
     "shm-exceeds-memory": [
+        ("--mem=32G", "cd ⟨/dev/shm|/tmp⟩ && fallocate -l 100GiB cache"),
         ("--mem=⟨64000|128000⟩", "fallocate -l 100G /dev/shm/cache"),
         ("-c 8 --mem-per-cpu=⟨4|8⟩G", "head -c 50GB big >/dev/shm/part"),
         ("--mem=64G", "dd if=a of=⟨/dev/shm|$SLURM_TMPDIR⟩/a bs=4M count=$((100 * 256))"),
@@ -197,6 +204,7 @@ CASES = {
         ),
     ],
     "background-without-wait": [
+        (ONE, "bash run.sh 1 &\n./run.sh 2 ⟨&|⟩"),
         (ONE, "python t.py &\npid=$!\n⟨echo|wait⟩ $pid"),
         (ONE, "⟨|python t.py &\n⟩wait\n⟨python t.py &|⟩"),
         (ONE, "python t.py 2>&1 | tee log &\nsleep ⟨5|infinity⟩"),
@@ -228,6 +236,8 @@ CASES = {
         ("-c ⟨2|1⟩", "srun python t.py"),
     ],
     "thread-oversubscription": [
+        (FULL, "OMP_NUM_THREADS=48 accelerate launch ⟨--multi_gpu |⟩t.py"),
+        (FULL, "OMP_NUM_THREADS=48 python t.py --trainer.devices=⟨4|1⟩"),
         (FULL, f"⟨|: ⟩MKL_NUM_THREADS=24 {RUN}"),
         (FULL, f"⟨export |⟩OMP_NUM_THREADS=48\n{RUN}"),
         (FULL, f"set -a\nOMP_NUM_THREADS=$(expr $(nproc) / ⟨2|4⟩)\n{RUN}"),

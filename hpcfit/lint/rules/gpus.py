@@ -22,7 +22,7 @@ def _binding(step: Step, request: Request) -> Option | None:
     if bind := step.options.get(*names) or exported or request.options.get(*names):
         if re.search(r"single|per_task|map_gpu", bind.value.text):
             return bind
-        if bind.value.text != "verbose":
+        if not re.fullmatch(r"(verbose,?)?(closest)?", bind.value.text):
             return None
     inherited = step.env.get("SLURM_GPUS_PER_TASK") and not step.options.get(
         "gpus-per-node", "gres"
@@ -47,7 +47,7 @@ def gpu_isolated_per_task(script: Script) -> Faults:
         step = training.step
         if not step or training.launcher or not training.distributed:
             continue
-        tasks, option = step.tasks_per_node or 1, _binding(step, script.request)
+        tasks, option = step.tasks_per_node or step.tasks or 1, _binding(step, script.request)
         no_peers = training.variable("NCCL_P2P_DISABLE") or "gloo" in join(training.call.words).text
         if option and option.line and tasks > 1 and not no_peers:
             message = (

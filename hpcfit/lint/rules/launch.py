@@ -154,7 +154,7 @@ def _too_few_ranks(script: Script, training: Training) -> Fault | None:
     option = launcher.options.get("num-processes", "nproc-per-node")
     line = option.line if option else training.call.line
     if launcher.name == "accelerate":
-        ranks = launcher.options.number("num-processes") or 0
+        ranks = launcher.options.number("num-processes") or nodes * gpus
         fix = f"give the total over all nodes: --num_processes {nodes * gpus}"
     elif training.processes < gpus:
         ranks = training.processes * nodes

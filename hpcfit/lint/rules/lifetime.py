@@ -53,10 +53,15 @@ def shm_exceeds_memory(script: Script) -> Faults:
         dd if=tokens.bin of=/dev/shm/tokens.bin bs=1G count=150
     """
     memory, files = script.request.memory, dict[str, int]()
+    folder = ""
     for call in script.calls if memory else ():
+        if call.name in ("cd", "pushd", "popd"):
+            folder = call.words[-1].text
         if call.name in ("rm", "mv"):
             files.clear()
         path, size = _written(call)
+        if path[:1].isalnum():
+            path = f"{folder}/{path}"
         if memory and size and path.startswith("/dev/shm/"):
             files[path] = size
             if (total := sum(files.values())) > memory:
@@ -93,8 +98,10 @@ def background_without_wait(script: Script) -> Faults:
         python train.py --fold 1 &
         wait
     """
-    steps = (call for call in script.others if call.context.step)
-    watched = {id(call) for call in (*steps, *(training.call for training in script.trainings))}
+    scripts = (
+        c for c in script.others if c.context.step or (c.is_script and not c.words[0].anything)
+    )
+    watched = {id(call) for call in (*scripts, *(training.call for training in script.trainings))}
     abandoned = None
     for call in script.calls:
         if not call.context.background:

@@ -9,7 +9,7 @@ from hpcfit.lint.options import Option
 from hpcfit.lint.reading import Script
 from hpcfit.lint.request import USUAL_GPUS, slurm_size
 from hpcfit.lint.rules.rule import Fault, Faults, rule
-from hpcfit.lint.text import BATCH_RANK, OWN_HOST, TASK_RANK, at, join
+from hpcfit.lint.text import BATCH_RANK, OWN_HOST, TASK_RANK, UNKNOWN, at, join
 from hpcfit.lint.trainings import Training
 
 _LOOPBACK = re.compile(r"localhost(\.localdomain)?|127(\.\d+){3}|0\.0\.0\.0|\[?::1\]?")
@@ -159,8 +159,12 @@ def _port(script: Script, training: Training) -> Option | None:
         return given or (training.variable("MASTER_PORT") if used else None)
     if launcher.standalone or (launcher.name == "accelerate" and training.processes == 1):
         return None
+    endpoint = launcher.options.get("rdzv-endpoint")
+    if endpoint and not launcher.port and UNKNOWN in endpoint.value.text:  # It may hold a port.
+        return None
     # Left to itself on one node, torchrun picks a free port from torch 2.12 on.
     fixed = launcher.name == "deepspeed" or (launcher.nodes or 1) > 1
+    fixed |= not launcher.static and bool(launcher.address and launcher.address.value.known)
     if launcher.port or not (fixed and launcher.defaults_hold):
         return launcher.port
     return Option("", at(line, 29500 if launcher.static else 29400), line)
