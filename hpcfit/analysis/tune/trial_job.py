@@ -9,7 +9,7 @@ from hpcfit.core.errors import InputError
 from hpcfit.core.units import MIB
 from hpcfit.model.command import split
 from hpcfit.model.fit import Plan
-from hpcfit.model.job import Job, Training, Words
+from hpcfit.model.job import Training, Words
 from hpcfit.runtime.tuning.order import Order
 from hpcfit.solver.solve import solve
 
@@ -51,8 +51,9 @@ def trial_plan(plan: Plan, budget: float) -> Plan:
         "launcher": plan.launcher,
         "output_dir": f"{job.output_dir}/tune",
         "training": Training(),
-        # As the real job does, though this one's other needs differ.
-        "data": job.data.model_copy(update={"preload": plan.preload.mode}),
+        # These follow the real plan, below, whatever the guess at the tracer workers' memory.
+        "data": job.data.model_copy(update={"preload": "off"}),
+        "cache_size": None,
         "time": time_limit(plan, budget),
     }
     if plan.time_seconds and plan.time_seconds == plan.node.site.max_time:
@@ -60,15 +61,22 @@ def trial_plan(plan: Plan, budget: float) -> Plan:
     if job.runs:
         changes |= _first_run(plan)
     changes["env"] = changes.get("env", job.env) | order.variables()
-    return solve(plan.node, job.model_copy(update=changes))
+    trial = solve(plan.node, job.model_copy(update=changes))
+    memory = trial.memory.model_copy(update={"cache_bytes": plan.memory.cache_bytes})
+    return trial.model_copy(update={"preload": plan.preload, "memory": memory})
 
 
 def _first_run(plan: Plan) -> dict[str, Any]:
-    job: Job = plan.job
+    job = plan.job
+    # One run needs all the data that the runs share.
+    shares_memory = (
+        plan.preload.mode == "ram" or job.cache_size
+    ) and not plan.node.site.whole_nodes
     values = job.runs[0] if isinstance(job.runs, tuple) else {}
     own_env = {name: _filled(value, values) for name, value in job.env.items()}
     return {
         "runs": None,
+        "memory": plan.memory.available_bytes if shares_memory else job.memory,
         "launcher": "srun",  # A group of one, as every packed run is.
         "gpus_per_node": None if plan.gpus_per_node else 0,
         "processes_per_node": 1,

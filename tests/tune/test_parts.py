@@ -1,0 +1,116 @@
+"""The trial job's shape, the timing of stages, and the notes on a measurement."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from hpcfit import Job, Node, plan
+from hpcfit.analysis.tune import choice
+from hpcfit.analysis.tune.trial_job import trial_plan
+from hpcfit.render.commandline import command_lines
+from hpcfit.render.request import request
+from hpcfit.runtime.tuning.stages import time_stages
+
+NODE = Node(cores=48, memory="500G", gpus=4)
+
+
+def test_a_training_is_measured_on_one_node_with_all_its_ranks():
+    job = Job(command="t.py", nodes=8, time="2d", requeue=True, workers=4)
+    trial = trial_plan(plan(NODE, job), 60)
+    assert (trial.nodes, trial.processes_per_node, trial.cores_per_process) == (1, 4, 12)
+    assert trial.env["OPENBLAS_NUM_THREADS"] == "1"
+    assert trial.time_seconds < 900
+    assert "signal" not in request(trial)
+
+
+def test_packed_runs_are_measured_by_the_first_on_its_share():
+    runs = [{"lr": f"it's ${n}"} for n in range(5)]
+    job = Job(command='t.py --lr={lr} "$HOME/x y" {index}', runs=runs, env={"TAG": "{lr}"})
+    trial = trial_plan(plan(NODE, job), 60)
+    assert (trial.gpus_per_node, trial.processes_per_node, trial.cores_per_process) == (1, 1, 9)
+    typed = Job(command="""t.py "--lr=it's \\$0" "$HOME/x y" 0""", launcher="srun")
+    assert command_lines(trial) == command_lines(plan(NODE, typed))
+    assert trial.env["TAG"] == "it's $0"
+
+
+def test_stages_are_found_behind_wrappers_and_keep_their_types():
+    class Crop:
+        def __call__(self, sample):
+            return {"image": sample["image"][:5]}
+
+    class Compose:
+        def __init__(self, *transforms):
+            self.transforms = transforms
+
+        def __call__(self, sample):
+            for transform in self.transforms:
+                sample = transform(sample)
+            return sample
+
+    def double(sample):
+        return {"image": sample["image"] * 2}
+
+    pipeline = Compose(double, Compose(Crop()), dict.copy)
+    stages = time_stages(SimpleNamespace(dataset=SimpleNamespace(transform=pipeline, ids=[1, 2])))
+    assert pipeline({"image": np.ones((10, 10))})["image"].sum() == 100
+    Crop()({"image": np.ones(7)})  # Not the pipeline's.
+    assert [(stage.name, stage.size_in, stage.size_out) for stage in stages] == [
+        ("double", 100, 100),
+        ("Crop", 100, 50),
+        ("copy", 50, 50),
+    ]
+    assert isinstance(pipeline.transforms[1].transforms[0], Crop)
+
+
+def outcome(command="t.py {workers}", own=3, chosen=(6, 2), follows_plan=False, stages=()):
+    trial = {"workers": chosen[0], "prefetch": chosen[1], "period": 1, "wait": 0, "fed": True}
+    names = ("name", "seconds", "size_in", "size_out")
+    record = {
+        "cores": 12,
+        "on_gpu": True,
+        "step": {"wall": 1, "warm": True, "learned": True, "shared": False},
+        "loader": {"workers": own, "prefetch": 2, "follows_plan": follows_plan}
+        | {"batch_size": 8, "samples": 80},
+        "profile": {"cpu": 1, "wall": 1, "queued": 0, "batch_bytes": 0}
+        | {"stages": [dict(zip(names, stage, strict=True), pipeline=0) for stage in stages]},
+        "limit": None,
+        "reread": False,
+        "failures": [],
+        "trials": [trial],
+        "chosen": trial,
+    }
+    fit = plan(NODE, Job(command=command))
+    return choice.result(record, fit, choice.job_keys(record, fit), [])
+
+
+@pytest.mark.parametrize(
+    ("case", "codes"),
+    [
+        ({}, []),
+        ({"command": "t.py", "follows_plan": True, "chosen": (6, 4)}, []),
+        ({"command": "t.py", "own": 6}, []),
+        ({"command": "t.py", "own": 2}, ["override-workers"]),
+        ({"command": "t.py", "own": 3}, ["override-workers"]),
+        ({"own": 8}, ["override-workers"]),
+        ({"own": 0}, ["workers-do-not-arrive"]),
+        ({"own": 8, "chosen": (0, 2)}, ["workers-do-not-arrive"]),
+        ({"chosen": (6, 4)}, ["prefetch-does-not-arrive"]),
+    ],
+)
+def test_a_choice_that_would_not_reach_the_loader(case, codes):
+    result = outcome(**case)
+    assert [note["code"] for note in result["notes"]] == codes
+    assert result["override_workers"] == (codes == ["override-workers"])
+
+
+def test_only_costly_stages_before_the_shrinking_are_pointed_out():
+    stages = [
+        ("Decode", 0.2, 0, 900),
+        ("Jitter", 0.3, 900, 900),
+        ("Flip", 0.01, 900, 900),
+        ("Resize", 0.2, 900, 100),
+        ("Noise", 0.2, 100, 100),
+    ]
+    (note,) = outcome(stages=stages)["notes"]
+    assert note["message"].startswith("Jitter takes 300 ms a batch, and runs before Resize")
