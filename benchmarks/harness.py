@@ -2,13 +2,22 @@
 
 import os
 import statistics
+import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping
 
 # A pinned BLAS kernel, which some machines set for old builds, would distort every figure.
 ENV = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
 ENV["PATH"] = os.path.dirname(sys.executable) + os.pathsep + ENV["PATH"]
 HPCFIT = [sys.executable, "-m", "hpcfit"]
+
+
+def seconds(*command: str | os.PathLike[str], env: Mapping[str, str] = ENV) -> float:
+    """How long a command takes, from the start of its process to its end."""
+    start = time.perf_counter()
+    subprocess.run(command, env=env, capture_output=True, check=True)
+    return time.perf_counter() - start
 
 
 def compare(

@@ -102,5 +102,5 @@ def _container(plan: Plan) -> list[str]:
     return [
         f'apptainer exec{gpu} "${{binds[@]}}" {image}',
         # Set inside, so that the image's own PYTHONPATH neither hides the runtime nor is lost.
-        f"""sh -c 'PYTHONPATH={joined} exec "$@"' sh""",
+        f"""env "${{limits[@]}}" sh -c 'PYTHONPATH={joined} exec "$@"' sh""",
     ]

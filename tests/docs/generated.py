@@ -1,0 +1,65 @@
+"""The parts of the docs that come from the code. Run this file to rewrite them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from hpcfit.model.job import Data, Job, Measured, Training
+from hpcfit.model.node import Node, Site
+
+ROOT = Path(__file__).resolve().parents[2]
+SECTIONS = {
+    "Node": Node,
+    "site": Site,
+    "Job": Job,
+    "data": Data,
+    "training": Training,
+    "measured": Measured,
+}
+
+
+def _row(name, field, schema):
+    choices = next(
+        (each["enum"] for each in [schema, *schema.get("anyOf", ())] if "enum" in each), ()
+    )
+    text = field.description
+    if choices:
+        text += f" One of {', '.join(f'`{str(choice).lower()}`' for choice in choices)}."
+    if field.is_required():
+        default = "required"
+    elif field.default_factory or field.default in (None, (), {}):
+        default = ""
+    else:
+        default = f"`{str(field.default).lower()}`"
+    return f"| `{name}` | {default} | {text} |"
+
+
+def reference():
+    lines = [
+        "# Node and job keys",
+        "",
+        "Generated from the models. [Node and job files](files.md) explains how values are written.",
+    ]
+    for title, model in SECTIONS.items():
+        properties = model.model_json_schema()["properties"]
+        heading = f"## {title} file" if title[0].isupper() else f"### `{title}`"
+        lines += ["", heading, "", "| Key | Default | Meaning |", "|---|---|---|"]
+        lines += [_row(name, field, properties[name]) for name, field in model.model_fields.items()]
+    return "\n".join(lines) + "\n"
+
+
+def readme():
+    command = [sys.executable, "-m", "hpcfit", "plan", "examples/node.yaml"]
+    plan = subprocess.check_output(command, cwd=ROOT, env={"COLUMNS": "100"}, encoding="utf-8")
+    sample = re.compile(r"(?<=\$ hpcfit plan examples/node.yaml\n).*?(?=```)", re.DOTALL)
+    text, found = sample.subn(lambda _: plan, (ROOT / "README.md").read_text())
+    assert found == 1
+    return text
+
+
+PAGES = {"docs/reference.md": reference, "README.md": readme}
+
+if __name__ == "__main__":
+    for page, make in PAGES.items():
+        (ROOT / page).write_text(make())
