@@ -1,8 +1,8 @@
 """A DDP training that loads with NVIDIA DALI, with its threads, device and shard from hpcfit.
 
-    pip install nvidia-dali-cuda120
-    echo 'loader: dali' > job.yaml
-    hpcfit run job.yaml -- examples/dali.py [FOLDER]
+    pip install nvidia-dali-cuda120 pillow
+    echo 'loader: dali' > dali.yaml
+    hpcfit run dali.yaml -- examples/dali.py [FOLDER]
 
 FOLDER has a subfolder of JPEGs for each class. Without it, the script draws some.
 """

@@ -123,6 +123,25 @@ def test_two_ranks_of_the_example_stop_before_their_first_epoch():
 
 
 @pytest.mark.torch
+def test_ranks_that_the_script_starts_itself_never_see_the_end():
+    script("""
+        def rank(number):
+            torch.distributed.init_process_group("gloo", rank=number, world_size=2)
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 1))
+            try:
+                for batch in DataLoader(Items(400), 4):
+                    model(batch).sum().backward()
+            finally:
+                open("saved", "w")
+
+        torch.multiprocessing.start_processes(rank, nprocs=2, start_method="fork")
+        open("saved", "w")
+    """)
+    assert tune("--launcher", "none", "--processes-per-node", 2)["training"]["samples"] == 800
+    assert not Path("saved").exists()
+
+
+@pytest.mark.torch
 def test_lightning_with_an_epoch_of_five_batches_writes_no_checkpoint():
     script("""
         import lightning

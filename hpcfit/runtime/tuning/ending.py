@@ -45,6 +45,8 @@ def watch(seen: dict[str, Any]) -> None:
             if _overdue() > (2 if context.rank() else 0) + (0 if seen else 1):
                 conclude({**seen, "outcome": "hang", "place": _place_of_script()})
             time.sleep(_POLL_SECONDS)
+        if _top() != os.getpid():
+            time.sleep(2 * _POLL_SECONDS)  # If the top can do it, the job ends with status 0.
         with _conclusion:
             _leave()
 
@@ -73,7 +75,7 @@ def conclude(result: dict[str, Any]) -> NoReturn:
             write_record(job_file(RESULT_FILE), result)
         except OSError as error:
             warn(f"cannot write {job_file(RESULT_FILE)}: {error.strerror}")
-        if context.world_size() > 1:
+        if context.world_size() > 1 or _top() != os.getpid():
             # The others leave first. They would see this rank's end as an error, and handle it.
             time.sleep(5 * _POLL_SECONDS)
         _leave()
@@ -106,31 +108,51 @@ def _is_users(pid: int) -> bool:
         return False
 
 
+def _parent(pid: int | str) -> int:
+    return int(status[1]) if (status := process_status(pid)) else 0
+
+
+def _top() -> int:
+    """The job's command: this process, or a wrapper or spawner above it."""
+    top = os.getpid()
+    while _is_users(_parent(top)):
+        top = _parent(top)
+    return top
+
+
 def _leave() -> NoReturn:
     """End this process with its workers, and with any wrapper that would go on after it."""
-    parents = {
-        int(pid): int(status[1])
-        for pid in list_folder("/proc")
-        if pid.isdigit() and (status := process_status(pid))
-    }
-    top = os.getpid()
-    while _is_users(parents.get(top, 0)):
-        top = parents[top]
-    family = [top]
+    family = [_top()]
+    try:
+        os.mkdir(job_file(f"ending-{family[0]}"))
+    except FileExistsError:
+        time.sleep(10)  # Another member is at it, and the two must not stop each other.
+    except OSError:
+        pass
+    parents = {int(pid): _parent(pid) for pid in list_folder("/proc") if pid.isdigit()}
     for member in family:
         family += [pid for pid, parent in parents.items() if parent == member]
+    # Python's resource tracker ends by itself, once it has removed the workers' semaphores.
+    others = [
+        pid
+        for pid in family
+        if pid != os.getpid() and "resource_tracker" not in read_text(f"/proc/{pid}/cmdline")
+    ]
     # torch turns a worker's death into an exception in the main thread, which may be the script's.
-    for module in filter(None, [sys.modules.get("torch.utils.data._utils.signal_handling")]):
+    if module := sys.modules.get("torch.utils.data._utils.signal_handling"):
         vars(module)["_error_if_any_worker_fails"] = lambda: None
-    for pid in family:  # Parents first, so that none sees its child die.
-        # Python's resource tracker ends by itself, once it has removed the workers' semaphores.
-        if pid != os.getpid() and "resource_tracker" not in read_text(f"/proc/{pid}/cmdline"):
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+    _send(signal.SIGSTOP, others)  # So that none of them sees another die.
     # Under the `file_system` sharing strategy, batches are files named after their worker.
     prefixes = tuple(f"torch_{pid}_" for pid in (*family, *_dismissed))
     for name in list_folder("/dev/shm"):
         if name.startswith(prefixes):
             with suppress(OSError):
                 os.unlink(f"/dev/shm/{name}")
+    _send(signal.SIGKILL, others[::-1])
     os._exit(0)
+
+
+def _send(number: int, pids: list[int]) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)

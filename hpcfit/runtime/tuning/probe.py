@@ -51,6 +51,8 @@ def install() -> None:
     order = Order.given()
     if order.lone_run:
         _hide_other_gpus()
+    # Neither is the script's doing.
+    warnings.filterwarnings("ignore", "This DataLoader will create|resource_tracker: There appear")
     probe = Probe(order)
     if _STARTED not in os.environ:  # Otherwise this may be a worker, and its parent watches.
         ending.allow(order.budget + _IMPORT_SECONDS)
@@ -140,7 +142,6 @@ class Probe:
 
     def watch_loaders(self, module: ModuleType) -> None:
         self.module = module
-        warnings.filterwarnings("ignore", "This DataLoader will create")  # Not the script's choice.
         make, base = module.DataLoader.__init__, module._BaseDataLoaderIter
         start, reset, fetch = base.__init__, base._reset, base.__next__
 
