@@ -74,7 +74,7 @@ def _arithmetic(plan: Plan) -> Iterator[str]:
 
 def _map(plan: Plan) -> Iterator[str]:
     cpus = [core.cpus[0] for core in described_cores(plan.node)]
-    width = min(_BAR, len(cpus))
+    width = len(cpus) if len(cpus) <= 64 else _BAR
     column = {cpu: position * width // len(cpus) for position, cpu in enumerate(cpus)}
     for number, place in enumerate(plan.placement[:_MOST_ROWS]):
         taken = {column[cpu] for cpu in place.cpus}

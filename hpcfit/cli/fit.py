@@ -18,6 +18,7 @@ from hpcfit.cli.options import (
 from hpcfit.cli.output import json_option, show, show_json
 from hpcfit.core.errors import InputError
 from hpcfit.core.notes import say, warn
+from hpcfit.core.units import format_time
 
 if TYPE_CHECKING:
     from hpcfit.model.fit import Plan
@@ -143,6 +144,8 @@ def submit(
     _warn_of(fit)
     job = submit_command(fit, templates)
     show(job.job_id)
+    if fit.job.time is None and fit.time_seconds:
+        say(f"it asks for the site's longest time, {format_time(fit.time_seconds)}; see --time")
     if not wait:
         log = "" if "output" in fit.job.sbatch else f"; its log will be {job.paths.stdout.name}"
         say(f"submitted job {job.job_id}{log}")

@@ -42,7 +42,7 @@ def presets(name: str | None, as_json: bool) -> None:
 
 
 def _keys(name: str, node: "Node") -> dict[str, object]:
-    return {**node.model_dump(mode="json", exclude_unset=True, warnings=False), "name": name}
+    return {**node.model_dump(mode="json", exclude_unset=True), "name": name}
 
 
 def _row(name: str, node: "Node") -> tuple[str, str, str, str, str, str]:

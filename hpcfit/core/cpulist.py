@@ -10,9 +10,10 @@ MAX_CPUS = 16384
 def parse_cpus(text: str) -> tuple[int, ...]:
     """The sorted ids in a list. A range may have a stride, as in 0-62:2."""
     cpus: set[int] = set()
+    listed = 0
     for part in filter(None, (part.strip() for part in text.split(","))):
-        span, _, stride = part.partition(":")
-        first, dash, last = span.partition("-")
+        bounds, _, stride = part.partition(":")
+        first, dash, last = bounds.partition("-")
         try:
             low, high, step = int(first), int(last if dash else first), int(stride or 1)
         except ValueError:
@@ -21,7 +22,10 @@ def parse_cpus(text: str) -> tuple[int, ...]:
             raise InputError(
                 f"{part!r} is not a range of CPU ids below {MAX_CPUS}", "write it like 0-23,48-71"
             )
-        cpus.update(range(low, high + 1, step))
+        listed += len(span := range(low, high + 1, step))
+        if listed > 2 * MAX_CPUS:
+            raise InputError("the list repeats its CPU ids many times", "list each id once")
+        cpus.update(span)
     return tuple(sorted(cpus))
 
 

@@ -30,12 +30,12 @@ def missing_files(plan: Plan) -> Iterator[Note]:
     """Only warnings: a compute node may see files that this one does not."""
     job = plan.job
     words = [as_path(path) for path in (job.data.path, job.container) if path and "://" not in path]
-    moves = any("cd " in line for line in (*plan.node.site.setup, *job.setup))
+    setup = (*plan.node.site.setup, *job.setup)
+    moves = "chdir" in request(plan) or any("cd " in line for line in setup)
     if job.command and not (job.container or moves):
         started = program(job.command)
         words += started.words[:1] if started.kind == "script" else ()
-    workdir = str(request(plan).get("chdir", ""))
     for path in filter(None, map(expand_here, words)):
-        if "{" not in path and not os.path.exists(os.path.join(workdir, os.path.expanduser(path))):
+        if "{" not in path and not os.path.exists(os.path.expanduser(path)):
             text = f"{path} does not exist here. The job fails unless its node has it."
             yield Note("missing-file", "warning", text)

@@ -19,7 +19,7 @@ from hpcfit.model.fit import Plan
 from hpcfit.render import request
 from hpcfit.render.carried import TEMPLATES, carried_plan, library_name
 from hpcfit.render.commandline import command_lines, fill
-from hpcfit.render.quoting import directive, quote, shell_word
+from hpcfit.render.quoting import directive, quote, shell_path, shell_word
 from hpcfit.solver.threads import BINDING_VARIABLES
 
 ENTRY = "job.sh.j2"
@@ -84,15 +84,8 @@ def _environment(folder: str | None) -> jinja2.Environment:
         comment_end_string="##}",
     )
     environment.filters["quote"] = quote
-    environment.filters["path"] = _absolute_path
+    environment.filters["path"] = shell_path
     return environment
-
-
-def _absolute_path(text: str) -> str:
-    """A path as a shell word. One that starts with a variable is taken to be absolute."""
-    word = as_path(text)
-    rooted = isinstance(word[0], Variable) or word[0].startswith("/")
-    return shell_word(word) if rooted else f'"$PWD"/{shell_word(word)}'
 
 
 def _context(plan: Plan, local_id: str | None) -> dict[str, Any]:

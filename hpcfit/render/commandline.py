@@ -3,9 +3,9 @@
 import re
 
 from hpcfit.core.errors import InputError
-from hpcfit.model.command import Program, Variable, Word, as_path, program, split
+from hpcfit.model.command import Program, Variable, Word, program, split
 from hpcfit.model.fit import Plan
-from hpcfit.render.quoting import shell_word
+from hpcfit.render.quoting import shell_path, shell_word
 
 
 def fill(word: Word, plan: Plan) -> Word:
@@ -97,7 +97,7 @@ def _container(plan: Plan) -> list[str]:
     if plan.job.container is None:
         return []
     gpu = {"nvidia": " --nv", "amd": " --rocm"}[plan.node.vendor] if plan.gpus_per_node else ""
-    image = shell_word(as_path(plan.job.container))
+    image = shell_path(plan.job.container)
     joined = "$_HPCFIT_LIB${_HPCFIT_LIB:+${PYTHONPATH:+:}}$PYTHONPATH"
     return [
         f'apptainer exec{gpu} "${{binds[@]}}" {image}',

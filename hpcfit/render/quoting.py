@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 
-from hpcfit.model.command import Variable, Word
+from hpcfit.model.command import Variable, Word, as_path
 
 
 def quote(text: str) -> str:
@@ -23,6 +23,16 @@ def shell_word(word: Word, unset: str = "?") -> str:
         for piece in word
     )
     return "".join(pieces) or "''"
+
+
+def shell_path(text: str) -> str:
+    """A path from the folder of submission, wherever `setup` moves to.
+
+    One that starts with a variable is taken to be absolute.
+    """
+    word = as_path(text)
+    rooted = isinstance(word[0], Variable) or word[0].startswith("/") or "://" in text
+    return shell_word(word) if rooted else f'"$_HPCFIT_START"/{shell_word(word)}'
 
 
 def directive(name: str, value: str | bool) -> str:

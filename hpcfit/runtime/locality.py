@@ -1,5 +1,6 @@
 """Each process's GPU and CPUs, on the node and in the mask that the job really got."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -35,7 +36,9 @@ def seat_processes(
     if variables:
         devices = listed_devices(env[variables[-1]])[: len(hardware) or None]
     else:
-        devices = [str(index) for index in range(len(hardware) or planned_gpus)]
+        # Some sandboxes show the driver and not its list of GPUs.
+        driver = any(os.path.exists(f"{root}/dev/{name}") for name in ("nvidiactl", "kfd", "dxg"))
+        devices = [str(index) for index in range(len(hardware) or planned_gpus * driver)]
     devices = devices[:planned_gpus]
 
     domains = [gpu.domain for gpu in hardware[: len(devices)]]

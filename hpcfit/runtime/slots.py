@@ -35,6 +35,12 @@ class Slots:
             write_record(folder / "runs.json", {"indices": indices, "values": self.values})
         element = int(os.environ["SLURM_ARRAY_TASK_ID"]) if plan["nodes"] > 1 else 0
         self.indices = indices[element :: plan["nodes"]]
+        if os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
+            # Job ids repeat between clusters, and another job's runs must not count as done.
+            for name in {f"{index}.json" for index in self.indices} & {
+                *os.listdir(folder / "runs")
+            }:
+                (folder / "runs" / name).unlink()
         self.statuses: dict[int, dict[str, Any]] = run_statuses(folder)
         self.waiting = deque(index for index in self.indices if self.state(index) not in _FINISHED)
         self.seats, shortfalls = seat_processes(plan, job_cpus(), os.environ)

@@ -39,7 +39,7 @@ def reference():
     lines = [
         "# Node and job keys",
         "",
-        "Generated from the models. [Node and job files](files.md) explains how values are written.",
+        "Generated from the models. [Node and job files](files.md) says how to write values.",
     ]
     for title, model in SECTIONS.items():
         properties = model.model_json_schema()["properties"]
@@ -53,7 +53,7 @@ def readme():
     command = [sys.executable, "-m", "hpcfit", "plan", "examples/node.yaml"]
     plan = subprocess.check_output(command, cwd=ROOT, env={"COLUMNS": "100"}, encoding="utf-8")
     sample = re.compile(r"(?<=\$ hpcfit plan examples/node.yaml\n).*?(?=```)", re.DOTALL)
-    text, found = sample.subn(lambda _: plan, (ROOT / "README.md").read_text())
+    text, found = sample.subn(lambda _: plan, (ROOT / "README.md").read_text(), count=1)
     assert found == 1
     return text
 

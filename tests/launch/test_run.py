@@ -80,6 +80,17 @@ def test_setup_may_source_scripts_that_are_not_written_for_errexit_or_that_set_i
     assert seen()[0]["argv"] == ["a  b", "$VALUE", "fail=0"]
 
 
+def test_the_users_names_and_folder_changes_do_not_disturb_the_script():
+    write("data/a", "staged")
+    write("elsewhere/data/a", "not this one")
+    write("job.yaml", "setup: [output=x, cd elsewhere]\nenv: {folder: f, prefix: p}\ndata: data")
+    assert "rank 0" in hpcfit("run", "job.yaml", "--", PROBE).stderr
+    os.chdir("elsewhere")
+    [record] = seen()
+    assert (record["env"]["folder"], record["env"]["prefix"]) == ("f", "p")
+    assert record["files"] == {"a": "staged"}
+
+
 def test_an_unset_variable_in_the_command_is_named():
     write("job.yaml", f"command: {PROBE} $NOT_SET/out")
     assert "NOT_SET" in hpcfit("run", "job.yaml", expect=1).stderr

@@ -30,7 +30,9 @@ def seat(tmp_path):
                     folder = f"sys/devices/system/cpu/cpu{cpu}/topology"
                     write(f"{folder}/thread_siblings_list", format_cpus(core))
                     write(f"{folder}/physical_package_id", str(domain * 2 // len(domains)))
-        for index, domain in enumerate(gpu_domains):
+        if gpu_domains is not None:
+            write("dev/nvidiactl", "")
+        for index, domain in enumerate(gpu_domains or ()):
             bus = f"0000:{index + 1:02x}:00.0"
             information = f"Model: H100\nGPU UUID: GPU-{index}abc\nDevice Minor: {index}\n"
             write(f"proc/driver/nvidia/gpus/{bus}/information", information)
@@ -92,6 +94,10 @@ def test_shortfalls_are_named_and_nobody_is_left_without_a_cpu(seat):
     assert cpus == ["0", "0", "1", "1"]
     assert "48 cores on this node, and the job got 2" in shortfalls[0]
     assert "4 GPUs on this node, and the job sees 1" in shortfalls[1]
+
+
+def test_a_node_without_any_gpu_is_noticed(seat):
+    assert "the job sees 0" in seat(HALVES, None)[1][0]
 
 
 ROCR, HIP, CUDA = (f"{name}_VISIBLE_DEVICES" for name in ("ROCR", "HIP", "CUDA"))

@@ -62,6 +62,15 @@ def test_an_array_spreads_runs_over_nodes_and_stages_once_on_each(slurm):
     assert [record["me"] for record in seen()] == [*range(8), 7, 8, 9]
 
 
+def test_another_jobs_statuses_under_the_same_id_count_for_nothing(slurm):
+    write("job.yaml", "runs: 1\nsbatch: {hold: true}")
+    job_id = submit("job.yaml").stdout.strip()
+    stale = {"format_version": 1, "index": 0, "state": "succeeded", "seconds": 1}
+    write(f"hpcfit-jobs/{job_id}/runs/0.json", json.dumps(stale))
+    slurm("scontrol", "release", job_id)
+    assert (slurm.wait(job_id), len(seen())) == ("COMPLETED", 1)
+
+
 def test_cancelling_leaves_no_run_behind(slurm):
     job_id = submit("--runs", "12", arguments=["hold"]).stdout.strip()
     seen(8)
