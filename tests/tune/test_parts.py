@@ -63,7 +63,7 @@ def test_stages_are_found_behind_wrappers_and_keep_their_types():
     assert isinstance(pipeline.transforms[1].transforms[0], Crop)
 
 
-def outcome(command="t.py {workers}", own=3, chosen=(6, 2), follows_plan=False, stages=()):
+def outcome(command="t.py {workers}", own=3, chosen=(6, 2), follows_plan=False, stages=(), **job):
     trial = {"workers": chosen[0], "prefetch": chosen[1], "period": 1, "wait": 0, "fed": True}
     names = ("name", "seconds", "size_in", "size_out")
     record = {
@@ -80,7 +80,7 @@ def outcome(command="t.py {workers}", own=3, chosen=(6, 2), follows_plan=False, 
         "trials": [trial],
         "chosen": trial,
     }
-    fit = plan(NODE, Job(command=command))
+    fit = plan(NODE, Job(command=command, **job))
     return choice.result(record, fit, choice.job_keys(record, fit), [])
 
 
@@ -102,6 +102,12 @@ def test_a_choice_that_would_not_reach_the_loader(case, codes):
     result = outcome(**case)
     assert [note["code"] for note in result["notes"]] == codes
     assert result["override_workers"] == (codes == ["override-workers"])
+
+
+def test_workers_that_wait_on_io_do_not_unpack_the_runs():
+    result = outcome(chosen=(24, 2), runs=8)
+    tuned = Job(runs=8, **{key: result[key] for key in ("workers", "cores_per_process")})
+    assert plan(NODE, tuned).processes_per_node == plan(NODE, Job(runs=8)).processes_per_node == 8
 
 
 def test_only_costly_stages_before_the_shrinking_are_pointed_out():

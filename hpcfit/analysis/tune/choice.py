@@ -33,6 +33,9 @@ def job_keys(record: Record, plan: Plan) -> Record:
     }
     if _needs_override(record, plan):
         keys["override_workers"] = True
+    if plan.packing and chosen["workers"] > plan.cores_per_process:
+        # Or the solver would find a core for each of these waiting workers, and pack fewer runs.
+        keys["cores_per_process"] = plan.cores_per_process
     training = {
         "samples": loader["samples"],
         "batch_size": loader["batch_size"],

@@ -67,6 +67,6 @@ def _hang(record: dict[str, Any], budget: float) -> str:
         what = "the script got no batch from its DataLoader"
     place = f" at {record['place']}" if record["place"] and not record.get("trials") else ""
     return (
-        f"{what} in {format_time(budget)}, and was stopped{place}\n"
+        f"{what} for over {format_time(budget)}, and was stopped{place}\n"
         "  Fix: if it is slow and does not hang, raise --budget"
     )

@@ -22,7 +22,7 @@ def check_target(output: str, node: str | None) -> None:
     path = Path(output).resolve()
     if node and path == Path(node).resolve():
         raise InputError("it would overwrite the node file", "name another file", where=output)
-    if path.exists() and not path.is_file():
+    if output == "-" or (path.exists() and not path.is_file()):
         raise InputError("it is not a plain file", "name a job file", where=output)
     if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         raise InputError("cannot write it", "check the path and its permissions", where=output)

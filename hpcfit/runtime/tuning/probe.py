@@ -3,7 +3,6 @@
 import atexit
 import functools
 import os
-import re
 import sys
 import time
 import traceback
@@ -17,15 +16,14 @@ from typing import Any, NoReturn
 
 from hpcfit.core.notes import say
 from hpcfit.core.records import write_record
-from hpcfit.core.topology import read_text
 from hpcfit.runtime import context
 from hpcfit.runtime.imports import after_import
-from hpcfit.runtime.tuning import ending
+from hpcfit.runtime.tuning import ending, process
 from hpcfit.runtime.tuning.order import SEEN_FILE, Order, job_file
 from hpcfit.runtime.tuning.steps import BATCHES_TO_TIME, Gap, enough, steps_in, typical
 
-# Added to the budget until torch is in, which takes long from a network filesystem.
-_IMPORT_SECONDS = 30
+# However small the budget, importing torch and then setting up may each take this long.
+_START_SECONDS = 30
 _TRIALS_FILE = "trials"
 _STARTED = "_HPCFIT_TUNE_STARTED"
 
@@ -51,11 +49,11 @@ def install() -> None:
     order = Order.given()
     if order.lone_run:
         _hide_other_gpus()
-    # Neither is the script's doing.
+    # Both come from the tuning, and not from the script.
     warnings.filterwarnings("ignore", "This DataLoader will create|resource_tracker: There appear")
     probe = Probe(order)
     if _STARTED not in os.environ:  # Otherwise this may be a worker, and its parent watches.
-        ending.allow(order.budget + _IMPORT_SECONDS)
+        ending.allow(max(order.budget, _START_SECONDS))
         ending.watch(probe.seen)
     after_import("torch.utils.data.dataloader", probe.watch_loaders)
     after_import("torch.autograd", probe.watch_backward)
@@ -73,36 +71,6 @@ def _hide_other_gpus() -> None:
         os.environ.update(only_this_gpu(plan["gpu_vendor"], seats[0].device, os.environ))
 
 
-def _synchronise() -> None:
-    """CUDA and ROCm run behind the host."""
-    cuda = sys.modules["torch"].cuda
-    if cuda.is_initialized():
-        cuda.synchronize()
-
-
-def _leads() -> bool:
-    distributed = sys.modules["torch"].distributed
-    grouped = distributed.is_available() and distributed.is_initialized()
-    return (distributed.get_rank() if grouped else context.rank()) == 0
-
-
-def _in_worker() -> bool:
-    return sys.modules["torch"].utils.data.get_worker_info() is not None
-
-
-@functools.cache
-def _script_speaks_of_training() -> bool:
-    source = read_text(getattr(sys.modules["__main__"], "__file__", None) or "")
-    return bool(re.search(r"\.backward\(|\.fit\(|\boptim\b", source))
-
-
-def _length(loader: Any) -> float:
-    try:
-        return len(loader)
-    except (TypeError, NotImplementedError):
-        return float("inf")
-
-
 class Probe:
     def __init__(self, order: Order) -> None:
         self.order = order
@@ -116,7 +84,7 @@ class Probe:
 
     def torch_is_in(self, torch: ModuleType) -> None:
         os.environ[_STARTED] = "1"
-        ending.allow(self.order.budget)
+        ending.allow(max(self.order.budget, _START_SECONDS))
 
     def _counted(self, function: Any) -> Any:
         @functools.wraps(function)
@@ -149,7 +117,7 @@ class Probe:
         def made(loader: Any, *args: Any, **kwargs: Any) -> None:
             make(loader, *args, **kwargs)
             self.uses[loader] = Use(fixed_prefetch=kwargs.get("prefetch_factor") is not None)
-            if not self.seen and not _in_worker():
+            if not self.seen and not process.in_worker():
                 ending.watch(self.seen)
                 self.seen.update(batches=0, steps=0)
                 atexit.register(self._record_what_was_seen)
@@ -165,7 +133,7 @@ class Probe:
 
         @functools.wraps(fetch)
         def fetched(iterator: Any) -> Any:
-            if self.taken_over or _in_worker() or not hasattr(iterator, "_hpcfit_loader"):
+            if self.taken_over or process.in_worker() or not hasattr(iterator, "_hpcfit_loader"):
                 return fetch(iterator)
             return self._next(iterator, functools.partial(fetch, iterator))
 
@@ -181,7 +149,7 @@ class Probe:
         use.began = use.began if any(gap.learned for gap in use.gaps) else None
 
     def _record_what_was_seen(self) -> None:
-        if _leads():
+        if process.leads():
             with suppress(OSError):
                 write_record(job_file(SEEN_FILE), self.seen)
 
@@ -192,7 +160,7 @@ class Probe:
     def _next(self, iterator: Any, fetch: Any) -> Any:
         loader = iterator._hpcfit_loader
         use = self.uses[loader]
-        _synchronise()
+        process.synchronise()
         if use.handed:
             wall, cpu, lessons = (
                 now - then for now, then in zip(self._clocks(), use.handed, strict=True)
@@ -212,7 +180,7 @@ class Probe:
             self.loading_wall += time.perf_counter() - wall
             self.loading_cpu += time.process_time() - cpu
         use.served += 1
-        use.passes += use.served == _length(loader)
+        use.passes += use.served == process.length(loader)
         self.seen["batches"] = self.seen.get("batches", 0) + 1
         use.handed = self._clocks()
         return batch
@@ -230,7 +198,7 @@ class Probe:
         # shows no better candidate, or keeps coming back to it.
         better = not self._shuffles(loader) and any(map(self._shuffles, self.uses))
         only_sums = any(gap.wall < gap.cpu + 0.0005 for gap in use.gaps[-BATCHES_TO_TIME:])
-        expected = self.has_optimizer or (only_sums and _script_speaks_of_training())
+        expected = self.has_optimizer or (only_sums and process.script_speaks_of_training())
         return [] if better or (expected and use.passes < 2) else use.gaps
 
     def _shuffles(self, loader: Any) -> bool:
@@ -243,23 +211,23 @@ class Probe:
         use.began = use.began or time.monotonic()
         left = use.began + self.order.budget / 2 - time.monotonic()
         # The last batch is held back: Lightning would go on to save without asking again.
-        spare = _length(iterator._hpcfit_loader) - 1 - use.served
-        done = enough(steps, left) if _leads() else os.path.exists(job_file(_TRIALS_FILE))
+        spare = process.length(iterator._hpcfit_loader) - 1 - use.served
+        done = enough(steps, left) if process.leads() else os.path.exists(job_file(_TRIALS_FILE))
         if done or spare <= 0:
             self._take_over(iterator, use, steps)
         if use.ahead is None:
-            if _leads():
+            if process.leads():
                 say("timing the script's step")
             use.ahead = deque()
             until = time.monotonic() + left / 3
             with suppress(StopIteration):
                 while len(use.ahead) < min(spare, BATCHES_TO_TIME) and time.monotonic() < until:
                     use.ahead.append(fetch())
-            _let_workers_rest(iterator, until)
+            process.let_workers_rest(iterator, until)
 
     def _take_over(self, iterator: Any, use: Use, steps: list[Gap]) -> NoReturn:
         self.taken_over = True
-        while not _leads():
+        while not process.leads():
             time.sleep(60)  # Until the watching thread sees rank 0's answer.
         try:
             from hpcfit.runtime.tuning.measure import Subject, measure
@@ -278,14 +246,3 @@ class Probe:
             traceback.print_exc()
             result = {"outcome": "error", "error": repr(error)}
         ending.conclude(result)
-
-
-def _let_workers_rest(iterator: Any, until: float) -> None:
-    """With batches in hand and the workers idle, a step competes with nothing, and waits for no
-    other rank's data."""
-    workers = [worker.pid for worker in getattr(iterator, "_workers", ())]
-    quiet = 0
-    while workers and quiet < 5 and time.monotonic() < until:
-        running = any(ending.process_status(pid)[:1] == ["R"] for pid in workers)
-        quiet = 0 if running else quiet + 1
-        time.sleep(0.005)
