@@ -97,13 +97,14 @@ def script(
     """
     from hpcfit import api
     from hpcfit.launch.environment import overrides
+    from hpcfit.render.quoting import encode
 
     fit = _read(node, job_file, resume, options)
     if output and Path(output).resolve() in [
         Path(each).resolve() for each in (node, job_file or node)
     ]:
         raise InputError("it would overwrite its own input", "name another file", where=output)
-    content = api.script(fit, templates=templates).encode(errors="surrogateescape")
+    content = encode(api.script(fit, templates=templates))
     _warn_of(fit)
     for note in overrides(fit):
         warn(note.message)

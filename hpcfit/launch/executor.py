@@ -12,6 +12,7 @@ from submitit.slurm.slurm import SlurmExecutor
 from hpcfit.core.errors import InputError
 from hpcfit.launch.environment import leftovers
 from hpcfit.launch.jobs import FittedJob, Layout
+from hpcfit.render.quoting import encode
 
 # When each request last passed its trial. A sweep of like jobs needs only one.
 _accepted: dict[tuple[str, ...], float] = {}
@@ -39,7 +40,7 @@ def try_request(text: str) -> None:
     directives = tuple(line for line in text.splitlines() if line.startswith("#SBATCH"))
     if time.monotonic() < _accepted.get(directives, 0):
         return
-    trial = subprocess.run(_sbatch("--test-only"), input=text.encode(), capture_output=True)
+    trial = subprocess.run(_sbatch("--test-only"), input=encode(text), capture_output=True)
     if trial.returncode:
         raise _refusal((trial.stderr + trial.stdout).decode(errors="replace"))
     _accepted[directives] = time.monotonic() + _TRIAL_HOLDS_SECONDS
@@ -55,10 +56,11 @@ class _Executor(SlurmExecutor):
         return FittedJob(self._layout, job_id)
 
     def _make_submission_file_text(self, command: str, uid: str) -> str:
-        return self._text
+        return ""  # submitit would write it in the locale's encoding.
 
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
         self.script_file = submission_file_path
+        submission_file_path.write_bytes(encode(self._text))
         return _sbatch(str(submission_file_path))
 
 

@@ -17,6 +17,7 @@ from hpcfit.launch.supervisor import supervise
 from hpcfit.model.fit import Plan
 from hpcfit.model.job import Job
 from hpcfit.render.batch import Folder, batch_script
+from hpcfit.render.quoting import encode
 
 
 class Outcome(NamedTuple):
@@ -58,7 +59,7 @@ def run_here(
     folder = output_folder(plan.job) / run_id
     try:
         folder.mkdir(exist_ok=True)
-        (folder / "job.sh").write_text(text, encoding="utf-8")
+        (folder / "job.sh").write_bytes(encode(text))
     except OSError as error:
         cause = f"cannot write to {folder}: {error.strerror}"
         raise InputError(cause, "make room, or name another folder with --output-dir") from None

@@ -88,6 +88,13 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> InputError:
         return InputError(
             "a tab indents this line", "indent with spaces", where=f"{name}:{index + 1}"
         )
+    for number, line in enumerate(lines[: index + 1], start=1):
+        if re.match(r"```|\s*//|\s*[\w-]+:\xa0", line):
+            cause = "a no-break space follows the key" if "\xa0" in line else "this is not YAML"
+            fix = (
+                "type a plain space" if "\xa0" in line else "remove the line; comments start with #"
+            )
+            return InputError(cause, fix, where=f"{name}:{number}")
     context = getattr(error, "context_mark", None)
     if context is not None and "block" not in getattr(error, "context", ""):
         index = context.line  # An open quote or bracket is only noticed further down.
@@ -150,7 +157,7 @@ class _Builder:
                 for index, item in enumerate(self._children())
             ]
         else:
-            value = self._mapping(path)
+            value = self._mapping(path, event.flow_style)
         if event.anchor:
             self.anchors[event.anchor] = value, self.size - before
         return value
@@ -175,7 +182,7 @@ class _Builder:
         self.lines[".".join(path)] = event.start_mark.line + 1
         return path
 
-    def _mapping(self, path: tuple[str, ...]) -> dict[str, Any]:
+    def _mapping(self, path: tuple[str, ...], in_braces: bool) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         seen: dict[str, int] = {}
@@ -195,7 +202,15 @@ class _Builder:
             inner = self._enter(path, identity, event)
             seen[identity] = self.lines[".".join(inner)]
             self.size += len(key)
-            value = self.build(next(self.events), inner)
+            value = self.build(after := next(self.events), inner)
+            if in_braces and value is None and not getattr(after, "value", True):
+                # {A: x,y} would otherwise quietly be A: x, and a key y.
+                fix = (
+                    "put a value that has commas or braces in quotes, and write an empty one as ''"
+                )
+                raise InputError(
+                    f"{key!r} is read as a key with no value", fix, where=self.where(event)
+                )
             bases = value if isinstance(value, list) else [value]
             if key == "<<" and all(isinstance(base, dict) for base in bases):
                 inherited = {name: item for base in bases[::-1] for name, item in base.items()}

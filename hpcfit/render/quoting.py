@@ -1,10 +1,14 @@
 """Users' text as shell words and as directive values. Each has its own rules."""
 
-import os
 import re
 import shlex
 
 from hpcfit.model.command import Variable, Word, as_path
+
+
+def encode(text: str) -> bytes:
+    """A script's bytes, whatever the locale. Arguments that were not UTF-8 stay as they came."""
+    return text.encode(errors="surrogateescape")
 
 
 def quote(text: str) -> str:
@@ -12,7 +16,7 @@ def quote(text: str) -> str:
     if text.isprintable():
         return shlex.quote(text)
     plain = set(range(32, 127)) - set(b"'\\")
-    escaped = (chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in os.fsencode(text))
+    escaped = (chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in encode(text))
     return f"$'{''.join(escaped)}'"
 
 

@@ -47,7 +47,7 @@ def test_times_have_slurms_meaning(text, seconds):
 def test_values_stay_as_typed():
     loaded = job(
         "account: 0123\nname: no\ndata: {path: 1e3, preload: off}\nruns: [{lr: 1e-3, n: 010}]\n"
-        "env: {A: 1.10, B: yes, http_proxy: a, HTTP_PROXY: b, EMPTY: }\n"
+        "env: {A: 1.10, B: yes, http_proxy: a, HTTP_PROXY: b, EMPTY: ''}\n"
     )
     assert (loaded.account, loaded.name) == ("0123", "no")
     assert (loaded.data.path, loaded.data.preload) == ("1e3", "off")
@@ -103,6 +103,9 @@ def test_json_with_escaped_emoji():
         (NODE + "numa:\n  0: 0-23,48-71\n  1: 24-47\n", 4, "without SMT siblings"),
         (NODE + "gpu_numa: [0, 1]\n", 4, "2 entries for 4 GPUs"),
         (NODE + "---\ncores: 2\n", 5, "second document"),
+        (NODE + "site:\n  env: {IFNAME: hsn0,hsn1}\n", 5, "'hsn1' is read as a key"),
+        ("cores:\xa048\nmemory: 500G\n", 1, "no-break space"),
+        ("```yaml\n" + NODE + "```\n", 1, "remove the line"),
         ("cores: 48\nmemory: 500\n", 2, "write 500G or 500M"),
         ("cores: 48\nmemory: 1,5T\n", 2, "1.5T"),
         ("cores: 48\n", 1, "memory: this key is required"),

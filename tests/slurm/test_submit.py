@@ -95,6 +95,13 @@ def test_awkward_text_arrives_as_typed_and_the_preview_is_what_runs(slurm, monke
     assert not list(folder.parent.rglob(".submission*"))
 
 
+def test_submitting_from_a_shell_without_unicode(slurm):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    write("job.yaml", f"command: {PROBE} Zoë\nlauncher: none")
+    cli("submit", lab_node(), "job.yaml", "--wait", env=ascii_only)
+    assert os.fsencode(seen()[0]["argv"][0]) == "Zoë".encode()
+
+
 def test_a_script_carried_alone_keeps_its_limits_and_staging(slurm):
     write("laptop/data/a", "laptop")
     write("cluster/data/a", "cluster")
