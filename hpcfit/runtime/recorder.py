@@ -120,9 +120,10 @@ class Recorder:
         save(self.name, record)
 
     def note_error(self, error: BaseException) -> None:
-        """A worker's error ends with its cause, after the worker's whole traceback."""
+        """torch gives a worker's signal as a cause, and its exception after a long traceback."""
         with suppress(Exception):
-            self.error = f"{type(error).__name__}: {str(error).strip()[-1000:]}"
+            chain = filter(None, (error.__cause__ or error.__context__, error))
+            self.error = "\n".join(f"{type(each).__name__}: {str(each)[-1000:]}" for each in chain)
 
     def _end(self) -> None:
         if error := getattr(sys, "last_value", None):
