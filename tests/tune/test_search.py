@@ -15,7 +15,9 @@ def tune(costs, cores, truth=None, counts=ALL):
 
     def run(setting):
         period = truth(setting) if truth else costs.period(setting.workers, cores)
-        return Trial(setting, period, period - costs.step_wall)
+        wait = period - costs.step_wall
+        idle = 1 - costs.load_wall / (max(1, setting.workers) * period)
+        return Trial(setting, period, wait, wait, idle)
 
     trials = search(costs, cores, counts, 2, run)
     return pick(trials).setting, trials
@@ -62,6 +64,16 @@ def test_a_longer_queue_is_taken_only_if_it_helps():
     costs = Costs(0.2, 0.2, 0.0, 0.1)
     assert tune(costs, 2, lambda each: 0.3 / each.workers / (each.prefetch / 2) ** 0.4)[0] == (2, 4)
     assert tune(costs, 2, lambda each: 0.3 / each.workers)[0] == (2, 2)
+
+
+def test_the_hand_over_of_batches_is_no_reason_for_more_workers():
+    def run(setting):
+        late = max(0, 0.4 / setting.workers - 0.11)
+        return Trial(setting, 0.11 + late, 0.01 + late, late)
+
+    trials = search(Costs(0.01, 0.4, 0.0, 0.1), 2, ALL, 2, run)
+    assert [trial.setting.workers for trial in trials] == [5, 4]
+    assert pick(trials).fed
 
 
 def test_keeps_to_the_allowed_numbers():

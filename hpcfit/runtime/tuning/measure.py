@@ -16,12 +16,21 @@ from hpcfit.core.notes import count, say
 from hpcfit.core.units import format_time
 from hpcfit.runtime import context
 from hpcfit.runtime.tuning.order import Order
-from hpcfit.runtime.tuning.search import Costs, Setting, Trial, estimate, merged, pick, search
+from hpcfit.runtime.tuning.search import (
+    Costs,
+    Setting,
+    Trial,
+    computed,
+    estimate,
+    merged,
+    pick,
+    search,
+)
 from hpcfit.runtime.tuning.steps import Step
 from hpcfit.runtime.tuning.trials import LEAST_TURNS, WARM_TURNS, Bench, Profile
 
-# Shares of the budget. A search takes about five trials, and so ends long before the budget does.
-_PROFILE_SHARE, _TRIAL_SHARE = 1 / 120, 1 / 50
+# Shares of the budget. A search takes two to six trials, and so ends long before the budget does.
+_PROFILE_SHARE, _TRIAL_SHARE = 1 / 120, 1 / 60
 
 
 class Subject(NamedTuple):
@@ -86,7 +95,7 @@ def measure(subject: Subject, order: Order, deadline: float) -> dict[str, Any]:
         return trial
 
     if failures:
-        trials, chosen = [], Trial(Setting(0, prefetch), costs.period(0, cores), profile.wall)
+        trials, chosen = [], computed(costs, cores, Setting(0, prefetch))
     else:
         trials = search(costs, cores, counts, prefetch, run)
         if failures and not trials:

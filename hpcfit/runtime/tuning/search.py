@@ -1,6 +1,7 @@
 """Which few settings to try, and which of them to pick."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ TOLERANCE = 0.03
 WAITS_ON_IO = 0.15
 # A single trial can be off by this much.
 _NOISE = 0.10
+# The share of a step that taking a finished batch from a worker may cost a fed trainer.
+_HAND_OVER = 0.15
 
 
 class Costs(NamedTuple):
@@ -46,21 +49,29 @@ class Trial(NamedTuple):
     wait: float
     """The part of them spent waiting for data."""
 
+    late: float
+    """The part of that before the batch was loaded. The rest is its hand-over."""
+    idle: float = 0
+    """The share of their time in which the workers had nothing to load."""
+
+    @property
+    def keeps_up(self) -> bool:
+        """More workers could gain nothing."""
+        return self.late <= TOLERANCE * self.period
+
     @property
     def fed(self) -> bool:
-        return self.wait <= TOLERANCE * self.period
+        return self.keeps_up and self.wait <= _HAND_OVER * self.period
 
 
 def merged(trials: Iterable[Trial]) -> list[Trial]:
     """One mean trial for each setting, cheapest first."""
-    groups: dict[Setting, list[Trial]] = {}
+    groups: dict[Setting, list[tuple[float, ...]]] = {}
     for trial in sorted(trials):
-        groups.setdefault(trial.setting, []).append(trial)
+        groups.setdefault(trial.setting, []).append(trial[1:])
     return [
-        Trial(
-            setting, sum(t.period for t in same) / len(same), sum(t.wait for t in same) / len(same)
-        )
-        for setting, same in groups.items()
+        Trial(setting, *map(statistics.fmean, zip(*figures, strict=True)))
+        for setting, figures in groups.items()
     ]
 
 
@@ -76,10 +87,13 @@ def estimate(costs: Costs, cores: int, counts: range, prefetch: int) -> Trial:
     """The pick by arithmetic alone, with a quarter to spare for uneven batches."""
     slower = costs._replace(load_wall=costs.load_wall * 1.25)
     counts = _useful(costs, cores, counts)
-    periods = {workers: slower.period(workers, cores) for workers in counts if workers}
-    workers = pick(Trial(Setting(n, prefetch), time, 0) for n, time in periods.items()).setting[0]
-    period = costs.period(workers, cores)
-    return Trial(Setting(workers, prefetch), period, period - costs.step_wall)
+    guesses = (computed(slower, cores, Setting(each, prefetch)) for each in counts if each)
+    return computed(costs, cores, pick(guesses).setting)
+
+
+def computed(costs: Costs, cores: int, setting: Setting) -> Trial:
+    period = costs.period(setting.workers, cores)
+    return Trial(setting, period, period - costs.step_wall, period - costs.step_wall)
 
 
 def _useful(costs: Costs, cores: int, counts: range) -> range:
@@ -113,7 +127,7 @@ def _worth_trying(trials: list[Trial], costs: Costs, cores: int, counts: range) 
     workers, prefetch = chosen.setting
     tried = {trial.setting.workers for trial in means}
     others = []
-    if not chosen.fed and workers == max(tried):
+    if not chosen.keeps_up and workers == max(tried):
         others.append(min(math.ceil(workers * 1.5), counts[-1]))
     # Fewer workers, where the arithmetic gives them a chance; halfway, where some were too few.
     too_few = max((each for each in tried if each < workers), default=-1)
@@ -126,16 +140,15 @@ def _worth_trying(trials: list[Trial], costs: Costs, cores: int, counts: range) 
         others.append(able[0] if too_few < 0 else able[len(able) // 2])
     wanted = [Setting(each, prefetch) for each in others if each not in tried]
 
-    # A longer queue evens out batches that take unequal times. It cannot make more CPU.
-    least = costs.period(workers, cores)
+    # Workers that idle while the trainer waits are held up by one slow batch: a longer queue helps.
     same_depth = len({trial.setting.prefetch for trial in means}) == 1
-    if workers and same_depth and not chosen.fed and chosen.period > least * (1 + _NOISE):
+    if workers and same_depth and not chosen.keeps_up and chosen.idle > _NOISE:
         wanted.append(Setting(workers, prefetch * 2))
 
     # Noise may have decided between the pick and a close rival, so both get a second trial.
     rivals = [each for each in means if each.setting != chosen.setting]
     rival = min(rivals, key=lambda trial: trial.period, default=None)
-    if rival and not chosen.fed and rival.period <= chosen.period * (1 + _NOISE):
+    if rival and not chosen.keeps_up and rival.period <= chosen.period * (1 + _NOISE):
         settings = [trial.setting for trial in trials]
         wanted += [each.setting for each in (rival, chosen) if settings.count(each.setting) < 2]
     return wanted

@@ -152,24 +152,28 @@ class Bench:
 
     def trial(self, setting: Setting, seconds: float, deadline: float) -> Trial:
         turn = max(1, setting.workers)
-        began = start = time.monotonic()
-        startup = stepping = 0.0
+        began = start = now = time.monotonic()
+        startup = stepping = late = loading = 0.0
         with self._batches(setting) as batches:
             for number, batch in enumerate(batches, 1 - WARM_TURNS * turn):
+                asked, got = now, time.monotonic()
+                report = batch[1] if setting.workers else {"start": asked, "end": got}
                 if setting.workers and not startup:
-                    startup = batch[1]["start"] - began
+                    startup = report["start"] - began
                 self._show_progress()
-                before = time.monotonic()
                 self.step()
                 now = time.monotonic()
                 if number <= 0:
                     start = now
                     continue
-                stepping += now - before
+                stepping += now - got
+                late += max(0, report["end"] - asked)
+                loading += report["end"] - report["start"]
                 enough = number >= LEAST_TURNS * turn and now - start >= seconds
                 if number % turn == 0 and (enough or now > deadline):
                     break
-        period = (now - start) / number
-        if self.epoch and not self.loader.persistent_workers:
-            period += startup / self.epoch  # The workers start anew in every epoch.
-        return Trial(setting, period, period - stepping / number)
+        # Unless they persist, the workers start anew in every epoch.
+        anew = startup / self.epoch if self.epoch and not self.loader.persistent_workers else 0
+        period = (now - start) / number + anew
+        idle = max(0, 1 - loading / (turn * (now - start)))
+        return Trial(setting, period, period - stepping / number, late / number + anew, idle)

@@ -63,11 +63,13 @@ class Reporting(NamedTuple):
             finally:
                 busy = False
             queued = _queued() - queued
-            waited = time.monotonic() - start - (_cpu() - working) - queued
+            end = time.monotonic()
+            waited = end - start - (_cpu() - working) - queued
             # Counted from batch to batch, to include sending them.
             before, cpu = cpu, _cpu()
             report = {
                 "start": start,
+                "end": end,
                 "cpu": cpu - before,
                 "waited": max(0, waited),
                 "queued": queued,
