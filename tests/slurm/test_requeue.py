@@ -68,9 +68,12 @@ def test_a_crash_a_normal_end_and_a_cancel_never_requeue(slurm, then, state):
     assert slurm.wait(job_id, timeout=60) == state
 
 
-def test_it_comes_back_only_so_often_and_its_staged_data_goes_each_time(slurm):
+@pytest.mark.parametrize(
+    "launcher", ["none", "srun", pytest.param("torchrun", marks=pytest.mark.torch)]
+)
+def test_it_comes_back_only_so_often_staged_and_monitored_each_time(slurm, launcher):
     write("data/a", "")
-    job = "launcher: none\nmax_requeues: 1\ndata: data"
+    job = f"launcher: {launcher}\ngpus_per_node: 1\nmax_requeues: 1\ndata: data"
     job_id = submit(job, write("train.py", STOPPER), "always")
     warn_when(slurm, job_id, "0.0")
     slurm.release(job_id)
@@ -80,6 +83,7 @@ def test_it_comes_back_only_so_often_and_its_staged_data_goes_each_time(slurm):
     assert "max_requeues (1) is used up" in log
     copies = re.findall(r"to (/dev/shm/\S+)/data", log)
     assert [Path(copy).exists() for copy in copies] == [False, False]
+    assert len(list(Path("hpcfit-jobs", job_id).rglob("*gpu[12]*"))) == 2
 
 
 def test_finished_runs_are_not_run_again(slurm):
