@@ -52,6 +52,12 @@ def test_a_silent_job_is_not_called_running():
     assert job.report()["state"] == "UNKNOWN"
 
 
+def test_a_job_that_ended_on_a_full_disk_is_not_called_running():
+    job = MadeJob().rank(loader())
+    (job.folder / "status.json").write_text("")
+    assert (job.report()["state"], job.report()["verdict"]) == ("UNKNOWN", "fed")
+
+
 def test_an_array_ends_with_its_last_element():
     job = MadeJob(exit_code=None, runs=8, nodes=2)
     write_record(job.folder / "status-0.json", {"exit_code": 0})

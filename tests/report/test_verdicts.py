@@ -146,6 +146,8 @@ def test_straggler(slow):
     report = job.node(cpus=48, gpus=[(1, 0.8), (1, 0.8), (0.5, 0.8), (1, 0.8)]).report()
     assert report["notes"].get("straggler", "").startswith("Rank 2 on n1") == (len(slow) == 1)
     assert report["verdict"] == ("input-cpu" if slow == {"wait": 0.5} else "fed")
+    assert ("sets rank 2 apart" in report["advice"][0]) == (slow == {"wait": 0.5})
+    assert "cannot feed" not in str(report["advice"])
 
 
 @pytest.mark.parametrize(

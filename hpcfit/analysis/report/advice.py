@@ -1,6 +1,7 @@
 """What to change, for each verdict."""
 
 import math
+import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -38,7 +39,13 @@ def advise(job: JobRecords, finding: Finding) -> list[Advice]:
         return list(_uncrowd(plan, finding, node))
     if rank and rank.pace and rank.pace.wait_share < STARVED:
         return [Advice(restart_fix(rank.pace))]
-    return list(_feed_io(plan, finding) if verdict == "input-io" else _feed_cpu(plan, finding))
+    advice = list(_feed_io(plan, finding) if verdict == "input-io" else _feed_cpu(plan, finding))
+    waits = [each.pace.wait_share for each in job.ranks if each.pace and each.pace.enough]
+    if rank and rank.run is None and statistics.median_low(waits or [1]) < STARVED / 2:
+        # What the others manage shows that neither the node nor the pipeline is too slow.
+        first = f"Other ranks keep up, so first look for what sets {rank.label} apart."
+        return [Advice(first), *(each for each in advice if each.lines)]
+    return advice
 
 
 def restart_fix(pace: Pace) -> str:

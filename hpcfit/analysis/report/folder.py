@@ -13,7 +13,7 @@ from hpcfit.analysis.report.failures import Failure, failures_by_status, failure
 from hpcfit.analysis.report.formats import JobPlan, NodeRecord, RankRecord
 from hpcfit.analysis.report.pace import Rank, summarise
 from hpcfit.core.errors import InputError
-from hpcfit.core.jobfolder import recorded_state, run_statuses, tail
+from hpcfit.core.jobfolder import element_suffix, recorded_state, run_statuses, tail
 from hpcfit.core.records import read_record
 from hpcfit.core.topology import list_folder
 from hpcfit.runtime.timeline import LONGEST_PERIOD
@@ -135,6 +135,10 @@ def _state(folder: Path, plan: JobPlan | None, saved: float) -> str:
     elements = range(plan.nodes) if plan and array else [None]
     states = [recorded_state(folder, element) for element in elements]
     if None in states:
+        # A full disk leaves an ended job's status empty.
+        marks = (folder / f"status{element_suffix(element)}.json" for element in elements)
+        if all(state or mark.exists() for state, mark in zip(states, marks, strict=True)):
+            return "UNKNOWN"
         heard = max(saved, (folder / "plan.json").stat().st_mtime)
         return "RUNNING" if time.time() - heard < 4 * LONGEST_PERIOD else "UNKNOWN"
     return next((str(state) for state in states if state != "COMPLETED"), "COMPLETED")
