@@ -12,7 +12,7 @@ from hpcfit.runtime.context import carried_plan, host
 _ENDING = {signal.SIGTERM, signal.SIGHUP}
 # A training may live on after these, to save itself.
 _SURVIVED = {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2}
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 
 
 def _let_go() -> None:

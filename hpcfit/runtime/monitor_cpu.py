@@ -157,7 +157,10 @@ class CpuUse:
 
     def _name_the_crowd(self, seconds: float, runnable: dict[Member, float]) -> None:
         """Note who wanted the CPUs, while there were too few."""
-        active = {member: load for member, load in runnable.items() if load > seconds / 10}
+        # A process that is ending has no name any more.
+        active = {
+            who: load for who, load in runnable.items() if who.program and load > seconds / 10
+        }
         sizes = Counter((member.program, member.worker) for member in active)
         for member, load in active.items():
             key = member.program, member.worker

@@ -16,6 +16,8 @@ from hpcfit.runtime.timeline import Timeline, save, saving_period, unix_time
 # The part of the job's cores that each kind of sampling may take.
 _COST_SHARE = 0.0015
 _MOST_PAYING_CORES = 16
+# CPU seconds that it may take beyond that, once, so that a short trial gets samples too.
+_ALLOWANCE = 0.25
 
 
 class Paced:
@@ -24,13 +26,17 @@ class Paced:
     def __init__(self, sample: Callable[[float], None], period: float) -> None:
         self.sample, self.period, self.due = sample, period, 0.0
         self.share = _COST_SHARE * min(len(allowed_cpus()), _MOST_PAYING_CORES)
+        self.allowance = _ALLOWANCE
 
-    def tick(self, now: float) -> bool:
+    def tick(self, now: float, slowing: float = 1) -> bool:
         if now < self.due:
             return False
         before = time.process_time()
         self.sample(now)
-        self.due = now + max(self.period, (time.process_time() - before) / self.share)
+        excess = max(0, time.process_time() - before - self.period * slowing * self.share)
+        forgiven = min(excess, self.allowance)
+        self.allowance -= forgiven
+        self.due = now + self.period * slowing + (excess - forgiven) / self.share
         return True
 
 
@@ -40,14 +46,16 @@ class NodeWatch:
         self.cpu, self.memory, self.oom = CpuUse(self.job), MemoryUse(self.job), OomKills()
         self.gpus = GpuUse(self.job, plan["gpus_per_node"] if plan["gpu_vendor"] != "amd" else 0)
         self.cpu_pace = Paced(self.cpu.sample, 1)
-        self.other_paces = Paced(self.memory.sample, 2), Paced(self.gpus.sample, 1)
+        self.memory_pace, self.gpu_pace = Paced(self.memory.sample, 2), Paced(self.gpus.sample, 1)
         self.timeline = Timeline()
         self.started = self.save_due = time.perf_counter()
 
     def tick(self, now: float) -> None:
-        sampled = self.cpu_pace.tick(now)
-        for pace in self.other_paces:
-            pace.tick(now)
+        # The timeline soon gets coarser than the samples. NVML's load is of one moment only.
+        slowing = min(5, max(1, (now - self.started) / 20))
+        sampled = self.cpu_pace.tick(now, slowing)
+        self.memory_pace.tick(now, slowing)
+        self.gpu_pace.tick(now)
         if sampled:
             self._add_point(now)
         # An OOM kill is saved at once: Slurm is about to end the job, and this process with it.

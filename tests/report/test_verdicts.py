@@ -110,6 +110,11 @@ def test_98_workers_become_one_a_core():
     assert (job.advised.workers, job.advised.job.override_workers) == (11, True)
 
 
+def test_98_workers_are_cut_without_the_nodes_evidence_too():
+    job = MadeJob().rank(loader(0.8, queued=0.9, workers=98))
+    assert "workers: 11" in job.report()["job_yaml"]
+
+
 def test_a_fed_job_gives_back_and_keeps_its_workers():
     job = MadeJob().rank(loader()).node(used=2, dev_shm=30 * GIB, gpus=[(0.4, 0.3)])
     report = job.report()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hpcfit.analysis.report.folder import JobRecords
 from hpcfit.analysis.report.formats import JobPlan
 from hpcfit.analysis.report.pace import LEAST_STEPS, Pace, Rank
-from hpcfit.analysis.report.verdict import POOLED, STARVED, Finding, NodeUse
+from hpcfit.analysis.report.verdict import CROWDED, POOLED, STARVED, Finding, NodeUse
 from hpcfit.core.divide import MAX_WORKERS, default_workers
 from hpcfit.core.notes import count
 from hpcfit.core.units import GIB, format_size
@@ -102,6 +102,10 @@ def _feed_cpu(plan: JobPlan, finding: Finding) -> Iterator[Advice]:
         lines = () if plan.local or plan.whole_nodes else ("sbatch: {exclusive: true}",)
         yield Advice(own, lines)
         return
+    if rank and pace and pace.workers * (1 - pace.blocked_share()) >= CROWDED * rank.cores:
+        workers = default_workers(rank.cores, gpu=True)
+        why = f"Use {count(workers, 'worker')}: more only take turns on the same cores."
+        yield _set_workers(plan, pace, workers, why)
     if rank and pace:
         yield Advice(_shortfall(plan, rank, pace))
     yield Advice(
@@ -151,7 +155,10 @@ def _uncrowd(plan: JobPlan, finding: Finding, node: NodeUse) -> Iterator[Advice]
     cores = finding.rank.cores if finding.rank else cores
     pace = finding.pace
     limits: dict[str, int] = {}
-    pooled = [group for group in node.crowd if group.threads >= POOLED]
+    # A trainer has a thread for each worker's queue, which is no pool, and no great part.
+    least = max((group.runnable_seconds for group in node.crowd), default=0) / 2
+    large = (group for group in node.crowd if group.runnable_seconds >= least)
+    pooled = [group for group in large if group.threads >= POOLED]
     for group in pooled:
         threads = 1 if group.worker else max(1, round(node.cores / max(1, group.processes)) - 1)
         # torch's own pool has one thread in a DataLoader's worker, whatever these two say.
