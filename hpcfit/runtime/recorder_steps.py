@@ -33,14 +33,13 @@ def _run_queue_seconds(task: str) -> float:
         os.close(file)
 
 
-def _effort(worker: int | None, pinner: int | None) -> tuple[float, float]:
+def _effort(worker: int | None, tasks: list[str], pinner: int | None) -> tuple[float, float]:
     """CPU and run-queue seconds of this thread, and of those that bring it a batch."""
     cpu = time.thread_time() if worker else time.process_time()
-    delay = _run_queue_seconds("thread-self")
+    delay = sum(map(_run_queue_seconds, tasks))
     # Linux's clock ids for a process and for a thread, as clock_getcpuclockid makes them.
     if worker:
         cpu += time.clock_gettime(~worker << 3 | 2)
-        delay += _run_queue_seconds(str(worker))
     if pinner:
         cpu += time.clock_gettime(~pinner << 3 | 6)
     return cpu, delay
@@ -50,14 +49,17 @@ class Probe:
     """What the worker that owes the next batch does while the trainer waits for it."""
 
     def __init__(self, iterator: Any) -> None:
-        self.worker = None
+        self.worker, self.tasks = None, ["thread-self"]
         if workers := getattr(iterator, "_workers", None):
             self.worker = workers[iterator._task_info.get(iterator._rcvd_idx, (0,))[0]].pid
+            # Its main thread loads, and its two newest hand batches over.
+            first, *later = os.listdir(f"/proc/{self.worker}/task")
+            self.tasks += [f"{self.worker}/task/{task}" for task in (first, *later[-2:])]
         self.pinner = getattr(getattr(iterator, "_pin_memory_thread", None), "native_id", None)
-        self.before = _effort(self.worker, self.pinner)
+        self.before = _effort(self.worker, self.tasks, self.pinner)
 
     def effort(self) -> tuple[float, float]:
-        cpu, delay = _effort(self.worker, self.pinner)
+        cpu, delay = _effort(self.worker, self.tasks, self.pinner)
         return max(0.0, cpu - self.before[0]), max(0.0, delay - self.before[1])
 
 
@@ -120,7 +122,7 @@ class Steps:
     def probe(self, iterator: Any) -> Probe | None:
         # A probe costs tens of microseconds, so short steps get few, and fewer as they add up.
         # At random, since waits come in the workers' rhythm.
-        gap = min(0.2, 0.01 + self.probes * 1e-4)
+        gap = min(0.2, 0.02 + self.probes * 1e-4)
         steps_apart = gap * self.steps / self.seconds if self.seconds else 1
         self.until_probe = 1 + int(_dice.random() * 2 * steps_apart)
         try:

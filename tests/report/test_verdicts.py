@@ -129,7 +129,7 @@ def test_nothing_is_given_back_on_a_whole_node():
 
 
 def test_a_neighbour_is_not_blamed_on_the_job():
-    job = MadeJob(workers=40).rank(loader(0.5, queued=0.9, workers=40))
+    job = MadeJob(workers=40).rank(loader(0.5, blocked=0.05, queued=0.9, workers=40))
     report = job.node(used=3, queued=37, others=9, crowd=[group(1, 40)]).report()
     assert report["verdict"] == "input-cpu"
     assert "neighbour" in report["notes"]

@@ -97,15 +97,16 @@ def _feed_cpu(plan: JobPlan, finding: Finding) -> Iterator[Advice]:
             yield _set_workers(plan, pace, workers, f"{why}, and loads with {pace.workers or 1}.")
             if workers >= _workers_to_keep_up(pace) / _MARGIN:
                 return
+    # Leaving out the queueing makes this hold whatever a neighbour does.
+    if rank and pace and pace.workers * (1 - pace.blocked_share(0)) >= CROWDED * rank.cores:
+        workers = default_workers(rank.cores, gpu=True)
+        why = f"Use {count(workers, 'worker')}: more only take turns on the same cores."
+        yield _set_workers(plan, pace, workers, why)
     if node and node.has_neighbour and not node.saturated:
         own = "Before changing the pipeline, run the job where it has its cores to itself."
         lines = () if plan.local or plan.whole_nodes else ("sbatch: {exclusive: true}",)
         yield Advice(own, lines)
         return
-    if rank and pace and pace.workers * (1 - pace.blocked_share()) >= CROWDED * rank.cores:
-        workers = default_workers(rank.cores, gpu=True)
-        why = f"Use {count(workers, 'worker')}: more only take turns on the same cores."
-        yield _set_workers(plan, pace, workers, why)
     if rank and pace:
         yield Advice(_shortfall(plan, rank, pace))
     yield Advice(
