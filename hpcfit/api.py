@@ -21,6 +21,8 @@ def plan(node: Node, job: Job | None = None, *, resume: str | int | None = None)
     `resume` is the id or folder of an earlier job of the same `runs`; the plan then holds only
     the runs that did not succeed in it. Raises InputError for what cannot work.
     """
+    if not isinstance(node, Node):
+        raise TypeError(f"plan() takes a Node, such as Node.load({node!r})")
     job = _with_data_size(job.over(node.job) if job else node.job)
     if resume is None:
         return solve(node, job)
@@ -50,9 +52,11 @@ def script(plan: Plan, *, templates: str | os.PathLike[str] | None = None) -> st
     `templates` is a folder with a `job.sh.j2` that extends `base.sh.j2`.
     """
     from hpcfit.launch.library import provide
+    from hpcfit.launch.preflight import check_setup
     from hpcfit.render.batch import batch_script
 
     text = batch_script(plan, templates)
+    check_setup(plan)
     provide(plan)
     return text
 

@@ -116,7 +116,7 @@ def _resources(plan: Plan) -> Iterator[str]:
             "hpcfit.loader_kwargs(); --override-workers forces it on an unchanged script.",
         )
     splits = other_splits(plan.cores_per_process, plan.workers)
-    if plan.gpus_per_node and splits:
+    if plan.gpus_per_node and splits and plan.job.measured.compute_time is None:
         listed = ", ".join(f"{workers} × {threads}" for workers, threads in splits)
         yield _row("Or", f"{listed} (workers × threads). `hpcfit tune` measures which is best.")
 

@@ -170,10 +170,7 @@ def run(job_file: str | None, resume: str | None, templates: str | None, **optio
     from hpcfit.launch.local import local_job, run_here
 
     job = local_job(read_job(job_file, options))
-    node = node_at_hand()
-    # Nobody else is given the cores that unused GPUs leave.
-    node = node.model_copy(update={"site": node.site.model_copy(update={"whole_nodes": True})})
-    fit = _solve(node, job, resume)
+    fit = _solve(node_at_hand(), job, resume)
     kept = tuple(note for note in fit.notes if note.code != "idle-gpus")
     _warn_of(fit.model_copy(update={"notes": kept}))
     outcome = run_here(fit, templates)

@@ -103,9 +103,8 @@ def _plan(job: "Job", node: str | None) -> "Plan":
     job = job.model_copy(update={"training": Training()})
     if node is not None:
         return api.plan(Node.load(node), job)
-    job, here = local_job(job), node_at_hand()
-    site = here.site.model_copy(update={"whole_nodes": True})
-    return api.plan(here.model_copy(update={"site": site}), job)
+    job = local_job(job)
+    return api.plan(node_at_hand(), job)
 
 
 def _measure(plan: "Plan", budget: float, submit: bool, templates: str | None) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def recorded_state(folder: Path, element: int | None = None) -> str | None:
     """How the job ended, in Slurm's words. None if it still runs, or left no trace."""
     suffix = element_suffix(element)
     status = read_record(folder / f"status{suffix}.json")
-    if status and status["exit_code"] == 0:
+    if status and status.get("exit_code") == 0:
         return "COMPLETED"
     # A job that Slurm ends may still get to write a failed status, so Slurm's word comes first.
     log = tail(folder / f"log{suffix}", 100_000, 1 << 22)
@@ -44,7 +44,7 @@ def recorded_state(folder: Path, element: int | None = None) -> str | None:
 def run_statuses(folder: Path) -> dict[int, dict[str, Any]]:
     """The status of each packed run that has started, by its index."""
     records = (read_record(path) for path in (folder / "runs").glob("*.json"))
-    return {record["index"]: record for record in records if record}
+    return {record["index"]: record for record in records if record and "index" in record}
 
 
 def job_runs(folder: Path, plan: dict[str, Any]) -> tuple[list[int], list[dict[str, str]] | None]:

@@ -21,6 +21,7 @@ def node_at_hand(root: str = "") -> Node:
     evidence = _survey(root, whole=False)
     evidence.accelerators = usable_accelerators(root)
     evidence.site["scratch"] = os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir()
+    evidence.site["whole_nodes"] = True  # Nobody else is given the cores that unused GPUs leave.
     keys = describe(evidence, name=host_name()).keys
     del keys["source"]
     return Node.checked(keys, {})

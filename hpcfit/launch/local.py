@@ -13,6 +13,7 @@ from hpcfit.core.errors import InputError
 from hpcfit.core.notes import say
 from hpcfit.core.records import write_record
 from hpcfit.launch.library import output_folder, provide
+from hpcfit.launch.preflight import check_setup
 from hpcfit.launch.supervisor import supervise
 from hpcfit.model.fit import Plan
 from hpcfit.model.job import Job
@@ -55,6 +56,7 @@ def run_here(
         plan = plan.model_copy(update={"launcher": "srun" if direct else "torchrun"})
     run_id = f"local-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     text = batch_script(plan, templates, run_id)
+    check_setup(plan)
     provide(plan, required=True)
     folder = output_folder(plan.job) / run_id
     try:

@@ -1,5 +1,6 @@
 """Which runs of an earlier job are left."""
 
+import shlex
 from pathlib import Path
 
 from hpcfit.core.errors import InputError
@@ -7,6 +8,7 @@ from hpcfit.core.jobfolder import job_runs, run_statuses
 from hpcfit.core.notes import warn
 from hpcfit.core.records import read_record
 from hpcfit.launch.library import output_folder
+from hpcfit.model.command import spelling, split
 from hpcfit.model.job import Job
 
 
@@ -23,6 +25,8 @@ def unfinished_runs(job: Job, earlier: str) -> tuple[int, ...]:
     if not job.runs or plan["runs"] != job.run_count:
         cause = f"job {folder.name} had {plan['runs']} runs, and this one has {job.run_count}"
         raise InputError(cause, "repeat that job's command, with its `runs`", where="--resume")
+    if job.command and plan["command"] != [spelling(word) for word in split(job.command)]:
+        warn(f"job {folder.name} had another command: {shlex.join(plan['command'])}")
     if not plan["local"] and _is_queued(folder.name):
         fix = f"wait for it to end, or `scancel {folder.name}`"
         raise InputError(f"job {folder.name} is still in the queue", fix, where="--resume")

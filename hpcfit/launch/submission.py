@@ -5,6 +5,7 @@ import os
 import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from hpcfit.launch.environment import overrides
 from hpcfit.launch.executor import send, try_request
 from hpcfit.launch.jobs import FittedJob, Layout
 from hpcfit.launch.library import install, output_folder, provide
-from hpcfit.launch.preflight import check_folders, missing_files
+from hpcfit.launch.preflight import check_folders, check_setup, doubtful_programs, missing_files
 from hpcfit.model.fit import Plan
 from hpcfit.render.batch import Folder, batch_script
 from hpcfit.render.request import is_array, request
@@ -30,6 +31,10 @@ def submit_command(plan: Plan, templates: Folder = None) -> FittedJob:
 def submit_function(
     plan: Plan, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> FittedJob:
+    if not callable(function):
+        raise TypeError(f"{function!r} is not a function; a command belongs in Job(command=…)")
+    if isinstance(plan.job.runs, tuple) and not any("{" in text for text in plan.job.env.values()):
+        warn('a function gets its run\'s named values through `env`, as in env={"LR": "{lr}"}')
     payload = cloudpickle.dumps((function, args, kwargs))
     library = output_folder(plan.job) / "lib"
     call_file = library / f"call-{uuid.uuid4().hex}.pkl"
@@ -56,18 +61,22 @@ def submit_function(
     else:
         results = range(plan.nodes * (1 if plan.launcher == "none" else plan.processes_per_node))
     try:
-        return send(text, _layout(plan, results))
+        job = send(text, _layout(plan, results))
     except InputError:
         call_file.unlink()
         raise
+    with suppress(OSError):
+        call_file.rename(job.paths.folder / "call.pkl")
+    return job
 
 
 def _checked_script(plan: Plan, templates: Folder) -> str:
     """The script, once nothing is known to stand in its way. Nothing is written before that."""
     text = batch_script(plan, templates)
     output_folder(plan.job)
+    check_setup(plan)
     check_folders(plan)
-    for note in (*overrides(plan), *missing_files(plan)):
+    for note in (*overrides(plan), *missing_files(plan), *doubtful_programs(plan)):
         warn(note.message)
     try_request(text)
     provide(plan, required=True)

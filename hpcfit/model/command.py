@@ -108,6 +108,9 @@ def program(command: str | Sequence[str]) -> Program:
     texts = [spelling(word) for word in words]
     if not texts or not texts[0]:
         raise InputError("the command is empty", "write it like `train.py --epochs 3`")
+    if re.search(r"^python[\d.]* |\.py\s", texts[0]):
+        fix = "do not quote the whole command: write `-- train.py --fold 1`"
+        raise InputError(f"{texts[0]!r} is one word, not a program with arguments", fix)
     _refuse_launcher(texts)
     if texts[0].endswith(".py"):
         return Program("script", None, words)
@@ -115,7 +118,7 @@ def program(command: str | Sequence[str]) -> Program:
         return Program("executable", None, words)
     interpreter = None if texts[0] == "python" else words[0]
     start = 2 if texts[1:2] == ["-u"] else 1  # Every job is unbuffered.
-    if texts[start:] in ([], ["-m"]):
+    if texts[start:] in ([], ["-m"]) or not texts[start]:
         raise InputError("the command names no script", "write it like `python train.py`")
     if texts[start] == "-m":
         return Program("module", interpreter, words[start + 1 :])

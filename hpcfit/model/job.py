@@ -241,6 +241,11 @@ class Job(Section):
     def load(cls, path: str | os.PathLike[str]) -> "Job":
         """Read a job file, in YAML or JSON."""
         data, lines = read_document(path)
+        if "cores" in lines and "memory" in lines:
+            fix = "name a job file here; `hpcfit run` finds this machine's cores by itself"
+            raise InputError(
+                "this is a node file", fix, where=f"{os.fspath(path)}:{lines['cores']}"
+            )
         return cls.checked(data, file_origins(os.fspath(path), lines))
 
     def over(self, base: "Job") -> "Job":

@@ -138,6 +138,9 @@ class Node(Section):
         path = _find(os.fspath(source))
         data, lines = read_document(path)
         origins = file_origins(path, lines)
+        if "command" in lines and "cores" not in lines:
+            fix = "name a node file or a preset before it"
+            raise InputError("this is a job file", fix, where=origins["command"])
         named = data if "name" in lines else {**data, "name": Path(path).stem}
         node = cls.checked(named, origins)
         node.job._origins = Origins(

@@ -20,6 +20,7 @@ from hpcfit.render import request
 from hpcfit.render.carried import TEMPLATES, carried_plan, library_name
 from hpcfit.render.commandline import command_lines, fill
 from hpcfit.render.quoting import directive, quote, shell_path, shell_word
+from hpcfit.render.setup import checked_lines
 from hpcfit.solver.threads import BINDING_VARIABLES
 
 ENTRY = "job.sh.j2"
@@ -84,6 +85,7 @@ def _environment(folder: str | None) -> jinja2.Environment:
         comment_end_string="##}",
     )
     environment.filters["quote"] = quote
+    environment.filters["checked_lines"] = checked_lines
     environment.filters["path"] = shell_path
     return environment
 
@@ -91,6 +93,7 @@ def _environment(folder: str | None) -> jinja2.Environment:
 def _context(plan: Plan, local_id: str | None) -> dict[str, Any]:
     job, site = plan.job, plan.node.site
     own = site.env | job.env
+    signal = str(request.request(plan).get("signal", ""))
     values = {name: fill(with_variables(value), plan) for name, value in own.items()}
     # The copy's path is only known in the task, and a run's placeholders in the slot runner.
     late = {name for name, word in values.items() if Variable("HPCFIT_DATA") in word}
@@ -108,6 +111,8 @@ def _context(plan: Plan, local_id: str | None) -> dict[str, Any]:
         "local_id": local_id,
         "slurm": local_id is None,
         "array": request.is_array(plan),
+        # A job that asks for TERM as a warning goes on after it, and still needs its data.
+        "term_is_final": not re.search(r"(^|:)((SIG)?TERM|15)(@|$)", signal.upper()),
         "workdir": None if local_id else request.request(plan).get("chdir"),
         "library": library_name(),
         "own_python": sys.executable,

@@ -5,16 +5,32 @@ import os
 import pickle
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
 from hpcfit.runtime import context
 
 
-def _save(outcome: str, value: Any) -> None:
+def _task() -> int:
+    """This call's place among the job's results."""
+    if (index := context.run_index()) is not None:
+        return index
+    plan = context.carried_plan()
+    return (
+        int(os.environ["SLURM_NODEID"]) if plan and plan["launcher"] == "none" else context.rank()
+    )
+
+
+def _read(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError:  # It is moved into the job's folder as soon as the job has an id.
+        return Path(os.environ["HPCFIT_JOB_DIR"], "call.pkl").read_bytes()
+
+
+def _save(task: int, outcome: str, value: Any) -> None:
     import cloudpickle
 
-    index = context.run_index()
-    task = int(os.environ.get("NODE_RANK", context.rank())) if index is None else index
     folder = os.path.join(os.environ["HPCFIT_JOB_DIR"], "results")
     content = cloudpickle.dumps((outcome, value))
     os.makedirs(folder, exist_ok=True)
@@ -24,8 +40,8 @@ def _save(outcome: str, value: Any) -> None:
 
 
 def main() -> None:
-    with open(sys.argv.pop(1), "rb") as file:
-        header, payload = json.loads(file.readline()), file.read()
+    first_line, _, payload = _read(sys.argv.pop(1)).partition(b"\n")
+    header, task = json.loads(first_line), _task()
     sys.path[:0] = header["first_paths"]
     sys.path += header["last_paths"]
     try:
@@ -33,12 +49,12 @@ def main() -> None:
             wanted = ".".join(map(str, header["python"]))
             raise RuntimeError(f"a function sent from Python {wanted} needs it in the job too")
         function, args, kwargs = pickle.loads(payload)
-        _save("success", function(*args, **kwargs))
+        _save(task, "success", function(*args, **kwargs))
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
-            _save("success", None)
+            _save(task, "success", None)
         else:
-            _save("error", traceback.format_exc())
+            _save(task, "error", traceback.format_exc())
         raise
 
 

@@ -50,6 +50,7 @@ class Run:
         self.index, self.seat, self.port = index, seat, port
         self.log = folder / "runs" / f"{index}.log"
         self.saved_file = folder / "runs" / f"{index}.saved"
+        self.told_file = folder / "runs" / f"{index}.saved.due"
         self.started = time.time()
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -86,6 +87,7 @@ class Run:
         self.record("running")
         try:
             self.saved_file.unlink(missing_ok=True)
+            self.told_file.unlink(missing_ok=True)
             with open(self.log, "ab") as log:
                 self.process = subprocess.Popen(
                     [fill(word, values) for word in command],
@@ -115,8 +117,10 @@ class Run:
         code = self.exit_code()
         if interrupted or code == 128 + signal.SIGTERM:
             state = "interrupted"  # Even with status 0: it may have saved and left on the signal.
+        elif code == 0 and self.saved_file.exists():
+            state = "stopped"
         elif code == 0:
-            state = "stopped" if self.saved_file.exists() else "succeeded"
+            state = "unfinished" if self.told_file.exists() else "succeeded"
         else:
             state = "failed"
         detail = f" with exit status {code}:\n{tail(self.log, 10)}" if state == "failed" else ""

@@ -20,7 +20,7 @@ from hpcfit.runtime.runs import Run, free_port
 
 _ENDING_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _SIGNALS = {signal.SIGCHLD, signal.SIGUSR1, *_ENDING_SIGNALS}
-_FINISHED = ("succeeded", "failed")
+_FINISHED = ("succeeded", "failed", "unfinished")
 _GRACE_SECONDS = 20
 # The part of the warning time that runs get to stop by themselves. The rest is for requeueing.
 _STOPPING_SHARE = 0.7

@@ -1,11 +1,13 @@
 """Stopping all ranks at the same step when the time limit is near."""
 
+import atexit
 import os
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
-from hpcfit.core.notes import say
+from hpcfit.core.notes import say, warn
 from hpcfit.runtime import context
 
 # Asking costs a stat on a shared disk and a few round trips, so most calls only count down.
@@ -31,6 +33,11 @@ class _Agreement:
             answer = self._decide(stop_file)
         self.stopping = answer == _STOP
         self.calls_left = self.interval = answer
+        if self.stopping and context.rank() == 0:
+            atexit.register(_warn_unless_requeued)
+            if context.run_index() is not None:  # The slot runner must not take it for finished.
+                with suppress(OSError), open(os.environ["_HPCFIT_REQUEUE"] + ".due", "a"):
+                    pass
 
     def _decide(self, stop_file: str) -> int:
         before, self.checked_at = self.checked_at, time.monotonic()
@@ -65,6 +72,11 @@ class _Agreement:
 
 
 _agreement = _Agreement()
+
+
+def _warn_unless_requeued() -> None:
+    if not os.path.exists(os.environ.get("_HPCFIT_REQUEUE", "")):
+        warn("should_stop() was true and hpcfit.requeue() was not called, so this will not go on")
 
 
 def should_stop() -> bool:

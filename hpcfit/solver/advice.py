@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from hpcfit.core.archives import archive_kind
 from hpcfit.core.notes import Note, count
 from hpcfit.core.units import format_size, format_time
-from hpcfit.model.command import spelling, split
 from hpcfit.model.fit import Plan
 from hpcfit.solver import training
+from hpcfit.solver.command_advice import command_notes
 from hpcfit.solver.memory import USABLE
 from hpcfit.solver.packing import runs_a_gpu_holds
 from hpcfit.solver.shape import gpus_to_request
@@ -22,7 +22,7 @@ def notes(plan: Plan) -> tuple[Note, ...]:
         _gpus,
         _memory,
         _data,
-        _command,
+        command_notes,
         _environment,
         _time,
         training.duration_notes,
@@ -36,10 +36,17 @@ def notes(plan: Plan) -> tuple[Note, ...]:
 
 def _cores(plan: Plan) -> Iterator[Note]:
     threads = max(1, plan.workers) * plan.threads_per_worker
+    measured = plan.job.measured
+    # Workers that were measured to wait keep only part of a core busy.
+    busy = (
+        measured.batch_cpu_time / measured.batch_wall_time
+        if measured.batch_cpu_time and measured.batch_wall_time
+        else 1
+    )
     if threads > plan.cores_per_process:
         yield Note(
             "oversubscribed",
-            "warning",
+            "info" if busy < 0.75 else "warning",
             f"{count(plan.workers, 'worker')} × {count(plan.threads_per_worker, 'thread')} = "
             f"{threads}, on {count(plan.cores_per_process, 'core')} a process. That pays only "
             "while the workers wait on I/O.",
@@ -67,15 +74,16 @@ def _gpus(plan: Plan) -> Iterator[Note]:
         text = f"{most} runs share a GPU whose memory holds {fitting}."
         yield Note("gpu-memory-exceeded", "warning", text)
     if most > 1:
-        shared = range(min(used, plan.processes_per_node - used))
         first = plan.resumed_runs or range(plan.packing.runs)
         starting = first[:: plan.nodes][: plan.processes_per_node]
+        shared = range(min(used, len(starting) - used))
         groups = [
             f"{' and '.join(map(str, starting[gpu::used]))} share GPU {gpu}" for gpu in shared
         ]
         unknown = "" if fitting else " Set `gpu_memory_per_run` to check that they fit."
         text = f"Runs {'; '.join(groups)}, so they will be slower.{unknown}"
-        yield Note("shared-gpu", "info", text)
+        if groups:
+            yield Note("shared-gpu", "info", text)
 
 
 def _memory(plan: Plan) -> Iterator[Note]:
@@ -99,35 +107,12 @@ def _data(plan: Plan) -> Iterator[Note]:
     if data.size is None:
         text = f"{data.path} cannot be read from here. Give `data.size` so that it is budgeted."
         yield Note("data-size-unknown", "warning", text)
+    if re.search(r"\.(tar\.\w+|t[bx]z2?|7z|rar)$", data.path) and not archive_kind(data.path):
+        text = "Only tar, tar.gz, tar.zst and zip are unpacked, so {data} names this archive."
+        yield Note("archive-not-unpacked", "warning", text)
     if plan.preload.mode == "off" and archive_kind(data.path):
         text = "The archive is not unpacked, so {data} names the archive itself."
         yield Note("archive-not-unpacked", "warning", text)
-
-
-def _command(plan: Plan) -> Iterator[Note]:
-    job = plan.job
-    if job.command is None:
-        return
-    words = [spelling(word) for word in split(job.command)]
-    text = " ".join([*words, *job.env.values()])
-    if plan.preload.mode != "off" and not re.search(r"\{data\}|HPCFIT_DATA", text):
-        message = "The training finds the copy as {data} in its command, or in $HPCFIT_DATA."
-        if job.data.path and job.data.path in text:
-            yield Note("data-not-passed", "warning", f"The command reads the original. {message}")
-        else:
-            yield Note("data-not-passed", "info", message)
-    names = ["index", *(job.runs[0] if isinstance(job.runs, tuple) else ())]
-    if job.run_count > 1 and not any(f"{{{name}}}" in text for name in names):
-        if "HPCFIT_INDEX" not in text:
-            message = "Every run has the same command. Pass {index}, or read $HPCFIT_INDEX."
-            yield Note("identical-runs", "warning", message)
-    elif unused := [name for name in names[1:] if f"{{{name}}}" not in text]:
-        yield Note("unused-placeholder", "warning", f"The command never uses {{{unused[0]}}}.")
-    if not job.runs and "{index}" in text:
-        yield Note("index-without-runs", "warning", "Without `runs`, {index} is always 0.")
-    if isinstance(job.command, str) and {"|", "&&", ";", ">", ">>", "<", "&"}.intersection(words):
-        message = "The command is not shell: pipes and redirections reach it as arguments."
-        yield Note("shell-in-command", "warning", message)
 
 
 def _environment(plan: Plan) -> Iterator[Note]:

@@ -1,6 +1,7 @@
 """Node and Job to Plan."""
 
 import re
+from contextlib import suppress
 from pathlib import PurePath
 
 from hpcfit.core.divide import loader_arguments
@@ -20,7 +21,7 @@ def solve(node: Node, job: Job, resumed_runs: tuple[int, ...] | None = None) -> 
     try:
         plan = _fit(node, job, job.run_count)
         if resumed_runs is not None:
-            plan = _fit(node, _same_runs(plan), len(resumed_runs))
+            plan = _fewer_runs(plan, len(resumed_runs))
             plan = plan.model_copy(update={"resumed_runs": resumed_runs})
         return plan.model_copy(update={"notes": advice.notes(plan)})
     except InputError as error:
@@ -28,11 +29,17 @@ def solve(node: Node, job: Job, resumed_runs: tuple[int, ...] | None = None) -> 
         raise
 
 
-def _same_runs(plan: Plan) -> Job:
-    """Fewer runs must not mean more workers: seeded augmentations depend on their number."""
-    return plan.job.model_copy(
-        update={"workers": plan.workers, "threads_per_worker": plan.threads_per_worker}
-    )
+def _fewer_runs(whole: Plan, runs: int) -> Plan:
+    """The same runs on the fewest GPUs whose share of the memory still holds their data."""
+    # Fewer runs must not mean more workers: seeded augmentations depend on their number.
+    same = {"workers": whole.workers, "threads_per_worker": whole.threads_per_worker}
+    for gpus in (whole.job.gpus_per_node, *range(runs + 1, whole.gpus_per_node)):
+        with suppress(InputError):
+            job = whole.job.model_copy(update={**same, "gpus_per_node": gpus})
+            plan = _fit(whole.node, job, runs)
+            if plan.preload.mode == whole.preload.mode:
+                return plan
+    return whole.model_copy(update={"nodes": min(whole.nodes, runs)})
 
 
 def _fit(node: Node, job: Job, runs: int) -> Plan:

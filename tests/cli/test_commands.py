@@ -48,6 +48,7 @@ def test_options_win_over_the_job_file_and_that_over_the_node_file():
         (["--time", "25h"], "--time: time: 1-01:00:00 is above"),
         (["--workers", "many"], "--workers: workers: 'many' is not valid"),
         (["train.py"], "put `--` before"),
+        (["node.yaml"], "this is a node file"),
         (["missing.yaml"], "missing.yaml: cannot read it"),
     ],
 )

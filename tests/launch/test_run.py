@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import signal
@@ -65,12 +66,27 @@ def test_the_training_does_not_outlive_a_killed_hpcfit():
 
 
 @pytest.mark.parametrize(
-    "line", ["false", "cd nowhere && true", "false | cat", "true\nfalse\ntrue"]
+    "line",
+    ["false", "cd nowhere && true", "false | cat", "true\nfalse\ntrue", "false &&\n true\ntrue"],
 )
 def test_a_failed_setup_line_fails_the_job(line):
     write("job.json", f'{{"setup": ["true", {line!r}, "true"]}}'.replace("'", '"'))
-    assert "setup failed" in hpcfit("run", "job.json", "--", PROBE, expect=1).stderr
+    named = "cd nowhere && true" if "cd" in line else "false"
+    assert f"setup failed: {named}" in hpcfit("run", "job.json", "--", PROBE, expect=1).stderr
     assert seen() == []
+
+
+def test_conditions_quotes_and_blocks_in_setup_are_left_as_they_are():
+    lines = ["[ -f .env ] && source .env", "export A='x && y\nz'", "if true && true; then"]
+    lines += ["cat >made <<END\na && b\nEND", "fi"]
+    write("job.json", json.dumps({"setup": lines}))
+    hpcfit("run", "job.json", "--", PROBE)
+    assert (seen()[0]["env"]["A"], text_of("made")) == ("x && y\nz", "a && b\n")
+
+
+def test_setup_that_bash_cannot_read_is_refused():
+    write("job.yaml", 'setup: echo "oops')
+    assert "job.yaml:1: setup: bash" in hpcfit("run", "job.yaml", "--", PROBE, expect=2).stderr
 
 
 def test_setup_may_source_scripts_that_are_not_written_for_errexit_or_that_set_it():

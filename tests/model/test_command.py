@@ -49,6 +49,8 @@ def test_kinds_of_command(command, kind, first):
         ("accelerate launch a.py", "run under torchrun"),
         ("uv run a.py", "python: uv run python"),
         ("A=1 a.py", "env:"),
+        ("python ''", "names no script"),
+        (["a.py --fold 1"], "do not quote the whole command"),
         ("a.py 'b", "close the quote"),
     ],
 )

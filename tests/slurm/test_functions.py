@@ -33,7 +33,7 @@ def test_a_function_runs_on_every_rank(slurm, launcher):
         pools = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
         return dist.get_rank(), total.item(), pools
 
-    fit = plan(nodes=2, gpus_per_node=2, launcher=launcher)
+    fit = plan(nodes=2, gpus_per_node=2, launcher=launcher, env={"NODE_RANK": 0})
     assert hpcfit.submit(fit, train, 1, scale=10).results() == [(n, 64, {1}) for n in range(4)]
 
 

@@ -72,6 +72,29 @@ def test_a_killed_monitor_does_not_harm_the_job(slurm):
     assert slurm.wait(job_id) == "COMPLETED"
 
 
+HANDLER = """
+import os, signal, time
+def handle(number, frame):
+    time.sleep(0.5)
+    print("handled", number, os.listdir(os.environ["HPCFIT_DATA"]))
+signal.signal(signal.SIGUSR2, handle), signal.signal(signal.SIGTERM, handle)
+print("wrapper", os.getppid())
+while True: time.sleep(1)
+"""
+
+
+def test_signals_reach_a_training_and_its_data_goes_even_if_it_ignores_them(slurm):
+    job_id = submit("--launcher", "srun", "--gpus-per-node", "1", command=[write("t.py", HANDLER)])
+    log = f"job-{job_id}.out"
+    wrapper = int(eventually(lambda: re.search(r"wrapper (\d+)\n", text_of(log)))[1])
+    os.kill(wrapper, signal.SIGUSR2)  # With cgroups, Slurm signals only a task's top process.
+    eventually(lambda: f"handled {signal.SIGUSR2:d} ['a']" in text_of(log))
+    slurm("scancel", job_id)
+    assert slurm.wait(job_id) == "CANCELLED"
+    assert f"handled {signal.SIGTERM:d} ['a']" in text_of(log)
+    assert not leftovers(job_id)
+
+
 def test_the_data_stays_until_the_last_rank_of_a_node_ends(slurm):
     job_id = submit("--launcher", "srun", "--gpus-per-node", "2")
     first, second = seen(2)

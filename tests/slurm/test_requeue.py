@@ -97,6 +97,14 @@ def test_finished_runs_are_not_run_again(slurm):
     assert "4 succeeded, 1 failed" in text_of(f"job-{job_id}.out")
 
 
+def test_a_run_that_stops_without_asking_to_come_back_has_not_succeeded(slurm):
+    job_id = submit("runs: 1", write("train.py", STOPPER), "finish")
+    warn_when(slurm, job_id, "0.0")
+    assert slurm.wait(job_id, timeout=60) == "FAILED"
+    assert "1 unfinished" in text_of(f"job-{job_id}.out")
+    assert "requeue() was not called" in text_of(f"hpcfit-jobs/{job_id}/runs/0.log")
+
+
 def test_one_element_of_an_array_requeues_alone(slurm):
     job_id = submit("runs: 2\nnodes: 2", write("train.py", STOPPER), "stop,stop")
     for element in (1, 0):

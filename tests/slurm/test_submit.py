@@ -133,6 +133,14 @@ def test_an_impossible_request_is_refused_before_anything_is_written(slurm):
     assert slurm("squeue", "-h") == ""
 
 
+def test_submit_warns_of_what_would_only_fail_after_the_wait(slurm):
+    write("go.sh", "# torchrun in a comment\nconda activate a\ntorchrun train.py\n")
+    write("job.yaml", "sbatch: {hold: true}\ndata: {path: nowhere, size: 1G}")
+    warned = cli("submit", lab_node(), "job.yaml", "--", "bash", "go.sh").stderr
+    assert "go.sh starts a launcher" in warned
+    assert "nowhere does not exist here" in warned
+
+
 def test_a_missing_working_folder_fails_the_job(slurm, tmp_path):
     write("job.yaml", f"sbatch: {{chdir: {tmp_path}/gone, output: {tmp_path}/log}}\nlauncher: none")
     arguments = [lab_node(), "job.yaml", "--", PROBE]

@@ -3,6 +3,7 @@ from support import EXAMPLES
 
 import hpcfit
 from hpcfit import InputError, Job, Node
+from hpcfit.solver.solve import solve
 
 G = 1024**3
 EXAMPLE = Node.load(EXAMPLES / "node.yaml")
@@ -111,6 +112,10 @@ def test_without_gpus_the_trainer_gets_the_other_cores():
         ({"setup": "export OMP_NUM_THREADS=4"}, "setup-overridden"),
         ({"account": "$ACCOUNT"}, "variable-in-directive"),
         ({"command": "a.py > log"}, "shell-in-command"),
+        ({"command": "a.py\npython b.py"}, "shell-in-command"),
+        ({"command": "a.py --root ~/data"}, "literal-tilde"),
+        ({"command": "a.py {num_workers}"}, "unknown-placeholder"),
+        ({"data": {"path": "a.tar.xz", "size": "1G"}}, "archive-not-unpacked"),
     ],
 )
 def test_warnings(job, code):
@@ -158,6 +163,14 @@ def test_auto_preload(size, site, job, mode, reason):
     assert fit.preload.mode == mode
     assert reason in fit.preload.reason
     assert fit.memory.needs_bytes["data"] == (200 * G if mode == "ram" else 0)
+
+
+@pytest.mark.parametrize(("size", "gpus"), [("1G", 1), ("150G", 2)])
+@pytest.mark.parametrize("preload", ["auto", "ram"])
+def test_a_resumed_run_keeps_its_workers_and_its_data_in_ram(size, gpus, preload):
+    job = Job(runs=5, data={"path": "a.tar", "size": size, "preload": preload})
+    fit = solve(EXAMPLE, job, resumed_runs=(3,))
+    assert (fit.gpus_per_node, fit.workers, fit.preload.mode) == (gpus, 8, "ram")
 
 
 def test_ram_that_cannot_fit_is_an_error():
