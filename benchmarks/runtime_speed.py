@@ -22,7 +22,7 @@ for _ in range(1000):
     start = time.perf_counter()
     hpcfit.should_stop()
     spent += time.perf_counter() - start
-print(spent / 1000 / 0.01 * 100, flush=True)
+print(f"{spent / 1000 / 0.01 * 100} ", end="")
 """
 
 

@@ -79,5 +79,5 @@ class Evidence:
     memory: int | None = None
     on_the_node: bool = False
     """The hardware was read here, so it cannot be that of another machine."""
-    site: dict[str, str] = field(default_factory=dict)
+    site: dict[str, str | bool] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

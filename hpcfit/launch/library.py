@@ -1,6 +1,7 @@
 """The copy of hpcfit beside the jobs, so that a queued job outlives an upgrade."""
 
 import os
+import py_compile
 import shutil
 import uuid
 from collections.abc import Mapping
@@ -33,6 +34,9 @@ def install(folder: Path, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
             (partial / name).write_bytes(content)
+            # Or every rank would compile these as it starts, and race to write the result.
+            if name.startswith(("hpcfit/core/", "hpcfit/runtime/")):
+                py_compile.compile(str(partial / name), dfile=str(folder / name))
         partial.rename(folder)
     except OSError:
         shutil.rmtree(partial, ignore_errors=True)
