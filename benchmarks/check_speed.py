@@ -2,20 +2,13 @@
 
 import subprocess
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
-from harness import ENV, HPCFIT, compare, target
+from harness import ENV, HPCFIT, compare, seconds, target
 
 JOB = ["tamia", "--nodes", "2", "--requeue", "--", "train.py", "--workers", "{workers}"]
 ENDLESS = "#SBATCH -c 4\n" + "for i in {1..60}; do " * 9 + "python train.py; " + "done; " * 9
-
-
-def seconds(*arguments: str | Path) -> float:
-    start = time.perf_counter()
-    subprocess.run([*HPCFIT, *arguments], env=ENV, capture_output=True, check=True)
-    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -34,12 +27,12 @@ def main() -> None:
         medians = compare(
             "hpcfit check, seconds",
             {
-                "start-up alone (--version)": partial(seconds, "--version"),
-                one: partial(seconds, "check", usual),
-                "with --node": partial(seconds, "check", usual, "--node", "tamia"),
-                "100 such scripts": partial(seconds, "check", *[usual] * 100),
-                "nine nested loops": partial(seconds, "check", endless),
-                "a script of 1 MB": partial(seconds, "check", large),
+                "start-up alone (--version)": partial(seconds, *HPCFIT, "--version"),
+                one: partial(seconds, *HPCFIT, "check", usual),
+                "with --node": partial(seconds, *HPCFIT, "check", usual, "--node", "tamia"),
+                "100 such scripts": partial(seconds, *HPCFIT, "check", *[usual] * 100),
+                "nine nested loops": partial(seconds, *HPCFIT, "check", endless),
+                "a script of 1 MB": partial(seconds, *HPCFIT, "check", large),
             },
         )
     target("one script, seconds", medians[one], most=0.5)
