@@ -49,7 +49,8 @@ def _with_data_size(job: Job) -> Job:
 def script(plan: Plan, *, templates: str | os.PathLike[str] | None = None) -> str:
     """The sbatch script. Also copies the runtime that it uses to `OUTPUT_DIR/lib`.
 
-    `templates` is a folder with a `job.sh.j2` that extends `base.sh.j2`.
+    `templates` is a folder with a `job.sh.j2` that extends `base.sh.j2`. The default,
+    also for `submit`, is the variable HPCFIT_TEMPLATES.
     """
     from hpcfit.launch.library import provide
     from hpcfit.launch.preflight import check_setup

@@ -99,7 +99,6 @@ templates_option = click.option(
     "--templates",
     metavar="DIR",
     type=click.Path(readable=False),
-    envvar="HPCFIT_TEMPLATES",
     help="A folder whose job.sh.j2 extends the script.",
 )
 

@@ -29,6 +29,7 @@ Folder = str | os.PathLike[str] | None
 
 def batch_script(plan: Plan, templates: Folder = None, local_id: str | None = None) -> str:
     """The sbatch script or, given the id of a local run, the same without its Slurm parts."""
+    templates = templates or os.environ.get("HPCFIT_TEMPLATES") or None
     if templates is not None and not Path(templates, ENTRY).is_file():
         fix = f'add a {ENTRY} that starts with {{% extends "base.sh.j2" %}}'
         raise InputError(f"there is no {ENTRY} in it", fix, where=os.fspath(templates))

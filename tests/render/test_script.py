@@ -105,7 +105,7 @@ def test_a_container_gets_the_gpu_flag_of_its_vendor(model, flag):
     assert flag not in script({"gpus": 0}, container="a.sif")
 
 
-def test_a_site_extends_the_blocks():
+def test_a_site_extends_the_blocks(monkeypatch):
     write(
         "site/job.sh.j2",
         '{% extends "base.sh.j2" %}\n'
@@ -115,6 +115,8 @@ def test_a_site_extends_the_blocks():
     text = cli("script", lab_node(), "--templates", "site", "--", "train.py").stdout
     assert {"--comment=site", "--cpus-per-task=48"} <= directives(text)
     assert "\nmodule load cuda/4\n" in text
+    monkeypatch.setenv("HPCFIT_TEMPLATES", "site")
+    assert "--comment=site" in directives(script())
 
 
 @pytest.mark.parametrize("fault", ["{{ plan.nothing }}", "{% if %}"])

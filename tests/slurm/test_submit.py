@@ -46,10 +46,8 @@ runpy.run_path({str(EXAMPLES / "train.py")!r}, run_name="__main__")
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize(
-    ("way", "launcher"),
-    [("sbatch", "torchrun"), ("sbatch", "srun"), ("cli", "torchrun"), ("python", "srun")],
-)
+@pytest.mark.parametrize("way", ["sbatch", "cli", "python"])
+@pytest.mark.parametrize("launcher", ["torchrun", "srun"])
 def test_the_example_trains_on_two_nodes_of_two_ranks(slurm, monkeypatch, way, launcher):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "48")
     write("train.py", WITNESS)
