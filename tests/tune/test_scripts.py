@@ -230,12 +230,14 @@ def test_a_hang_is_located_and_ended():
     ("source", "status", "message"),
     [("print(1)", 2, "without making a torch DataLoader"), ("1 / 0", 1, "failed with exit status")],
 )
+@pytest.mark.torch
 def test_a_script_that_ends_by_itself(source, status, message):
     write("train.py", f"import subprocess; subprocess.Popen(['sleep', '1000'])\n{source}")
     assert message in tune("-o", "job.yaml", expect=status)
     assert not Path("job.yaml").exists()
 
 
+@pytest.mark.torch
 def test_an_interrupt_leaves_nothing():
     write("train.py", "import time; open('started', 'w'); time.sleep(1000)")
     with subprocess.Popen([sys.executable, "-m", "hpcfit", "tune", "--", "train.py"]) as process:
