@@ -1,6 +1,5 @@
 """The plan on one screen."""
 
-import shutil
 import textwrap
 from collections.abc import Iterator
 
@@ -11,29 +10,19 @@ from hpcfit.core.notes import count
 from hpcfit.core.units import format_size, format_time
 from hpcfit.model.fit import Plan
 from hpcfit.render.request import memory_request
+from hpcfit.render.terminal import LABEL_WIDTH, label, row
 from hpcfit.solver.placement import described_cores
 from hpcfit.solver.threads import other_splits
 
 _COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red", "bright_cyan", "bright_green")
 _BAR = 48
 _MOST_ROWS = 12
-_LABEL = 10
 
 
 def explain(plan: Plan, next_command: str) -> str:
     sections = (_header, _arithmetic, _map, _resources, _notes)
     blocks = ["\n".join(section(plan)) for section in sections]
-    return "\n\n".join([*filter(None, blocks), f"{_label('Next')}{next_command}"])
-
-
-def _label(text: str, colour: str | None = None) -> str:
-    return style(text.ljust(_LABEL), bold=True, fg=colour)
-
-
-def _row(label: str, text: str, colour: str | None = None) -> str:
-    width = min(100, max(60, shutil.get_terminal_size((100, 24)).columns)) - _LABEL
-    lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
-    return _label(label, colour) + ("\n" + " " * _LABEL).join(lines)
+    return "\n\n".join([*filter(None, blocks), f"{label('Next')}{next_command}"])
 
 
 def _header(plan: Plan) -> Iterator[str]:
@@ -89,7 +78,7 @@ def _map(plan: Plan) -> Iterator[str]:
 
 
 def _resources(plan: Plan) -> Iterator[str]:
-    yield _row("Job", _job(plan))
+    yield row("Job", _job(plan))
     yield from _memory(plan)
     if plan.job.data.path:
         where = {
@@ -98,19 +87,19 @@ def _resources(plan: Plan) -> Iterator[str]:
             "off": "is read in place",
         }
         size = f" ({format_size(plan.preload.size_bytes)})" if plan.preload.size_bytes else ""
-        yield _row(
+        yield row(
             "Data", f"{plan.job.data.path}{size} {where[plan.preload.mode]}: {plan.preload.reason}"
         )
     if training := _training(plan):
-        yield _row("Training", training)
+        yield row("Training", training)
     if plan.job.loader == "dali":
-        yield _row("Loader", f"hpcfit.dali_kwargs() gives num_threads={plan.threads_per_worker}")
+        yield row("Loader", f"hpcfit.dali_kwargs() gives num_threads={plan.threads_per_worker}")
         return
-    yield _row("Loader", ", ".join(f"{name}={value}" for name, value in plan.loader.items()))
+    yield row("Loader", ", ".join(f"{name}={value}" for name, value in plan.loader.items()))
     if plan.job.override_workers:
-        yield _row("", "--override-workers gives these workers to the script's DataLoaders.")
+        yield row("", "--override-workers gives these workers to the script's DataLoaders.")
     else:
-        yield _row(
+        yield row(
             "",
             "The training gets `workers` from {workers} in its command, $HPCFIT_WORKERS or "
             "hpcfit.loader_kwargs(); --override-workers forces it on an unchanged script.",
@@ -118,7 +107,7 @@ def _resources(plan: Plan) -> Iterator[str]:
     splits = other_splits(plan.cores_per_process, plan.workers)
     if plan.gpus_per_node and splits and plan.job.measured.compute_time is None:
         listed = ", ".join(f"{workers} × {threads}" for workers, threads in splits)
-        yield _row("Or", f"{listed} (workers × threads). `hpcfit tune` measures which is best.")
+        yield row("Or", f"{listed} (workers × threads). `hpcfit tune` measures which is best.")
 
 
 def _job(plan: Plan) -> str:
@@ -142,7 +131,7 @@ def _memory(plan: Plan) -> Iterator[str]:
     whole = " (all of the node)" if memory.whole_node else ""
     needs = {use: size for use, size in memory.needs_bytes.items() if size}
     total = sum(needs.values())
-    yield _row(
+    yield row(
         "Memory",
         f"{asked or 'given by the site'}{whole}; about {format_size(total)} needed, of "
         f"{format_size(memory.available_bytes)} safe to use",
@@ -151,8 +140,8 @@ def _memory(plan: Plan) -> Iterator[str]:
     cells = [(use, max(1, round(size * scale))) for use, size in needs.items()]
     colours = dict(zip(memory.needs_bytes, _COLOURS, strict=False))
     bar = "".join(style(use[0].upper() * width, fg=colours[use]) for use, width in cells)
-    yield " " * _LABEL + f"[{bar}{'·' * (_BAR - sum(width for _, width in cells))}]"
-    yield _row("", ", ".join(f"{use.title()} {format_size(size)}" for use, size in needs.items()))
+    yield " " * LABEL_WIDTH + f"[{bar}{'·' * (_BAR - sum(width for _, width in cells))}]"
+    yield row("", ", ".join(f"{use.title()} {format_size(size)}" for use, size in needs.items()))
 
 
 def _training(plan: Plan) -> str:
@@ -179,4 +168,4 @@ def _training(plan: Plan) -> str:
 def _notes(plan: Plan) -> Iterator[str]:
     for note in plan.notes:
         warning = note.level == "warning"
-        yield _row("Warning" if warning else "Note", note.message, "yellow" if warning else None)
+        yield row("Warning" if warning else "Note", note.message, "yellow" if warning else None)

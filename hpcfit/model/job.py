@@ -45,8 +45,9 @@ def _words(value: Any) -> Words:
 
 
 def _command(value: Any) -> Words:
-    program(_words(value))
-    return _words(value)
+    words = _words(value)
+    program(words)
+    return words
 
 
 def _name(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from functools import cache
 from typing import Any
 
@@ -37,6 +38,13 @@ def rank() -> int:
 
 def world_size() -> int:
     return _number("WORLD_SIZE", "SLURM_NTASKS" if _started_by_srun() else "") or 1
+
+
+def process_group() -> Any:
+    """`torch.distributed` once the training has formed its group, else None. Imports nothing."""
+    distributed = sys.modules.get("torch.distributed")
+    formed = distributed and distributed.is_available() and distributed.is_initialized()
+    return distributed if formed else None
 
 
 def run_index() -> int | None:

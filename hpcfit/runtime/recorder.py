@@ -72,8 +72,7 @@ class Recorder:
     def _find_place(self) -> None:
         if (cpus := allowed_cpus()) != self.cpus:
             self.cpus, self.cores = cpus, usable_cores()
-        group = self.torch.distributed
-        if group.is_available() and group.is_initialized():
+        if group := context.process_group():
             self.rank = group.get_rank()  # A program's own ranks may have no RANK.
 
     def _device(self) -> str | None:

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -26,8 +25,7 @@ class _Agreement:
         self.checked_at: float | None = None
 
     def check(self, stop_file: str) -> None:
-        distributed = sys.modules.get("torch.distributed")
-        if distributed and distributed.is_available() and distributed.is_initialized():
+        if distributed := context.process_group():
             answer = self._share(distributed, stop_file)
         else:
             answer = self._decide(stop_file)

@@ -7,6 +7,7 @@ from typing import Any
 from hpcfit.analysis.doctor.libraries import AVX512, LEVELS, Library, cpu_level, level
 from hpcfit.core.notes import Note, count
 from hpcfit.model.node import Node
+from hpcfit.solver.threads import BINDING_VARIABLES
 
 # The variables that override a library's choice of code.
 _OVERRIDES = {
@@ -20,7 +21,6 @@ _OVERRIDES = {
 }
 _FORCING = ("ATEN_CPU_CAPABILITY", "OPENBLAS_CORETYPE", "BLIS_ARCH_TYPE")
 """The others only cap the level, so they cannot crash."""
-_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY")
 _POOLS = {
     "openblas": "OPENBLAS_NUM_THREADS",
     "blis": "BLIS_NUM_THREADS",
@@ -137,7 +137,7 @@ def _jpeg(pillow: dict[str, Any], env: Mapping[str, str]) -> Iterator[Note]:
 def _binding(answer: dict[str, Any]) -> Iterator[Note]:
     env = answer["env"]
     off = re.compile(r"^$|\b(false|disabled|none)\b", re.IGNORECASE)
-    binding = [name for name in _BINDING if not off.search(env.get(name, ""))]
+    binding = [name for name in BINDING_VARIABLES if not off.search(env.get(name, ""))]
     if env.get("OMP_PROC_BIND", "").lower() == "false":  # It overrides these two.
         binding = [name for name in binding if name == "KMP_AFFINITY"]
     left = {name: each["cpus"] for name, each in answer["libraries"].items() if "cpus" in each}

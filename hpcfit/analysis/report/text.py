@@ -1,20 +1,16 @@
 """The report in a terminal."""
 
-import shutil
-import textwrap
-
 from click import style
 
 from hpcfit.analysis.report.summary import Report, printable
 from hpcfit.core.notes import Note
+from hpcfit.render.terminal import row
 
 _LABEL = 11
 
 
 def _row(label: str, text: str, colour: str | None = None) -> str:
-    width = min(100, max(60, shutil.get_terminal_size((100, 24)).columns)) - _LABEL
-    lines = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
-    return style(label.ljust(_LABEL), bold=True, fg=colour) + ("\n" + " " * _LABEL).join(lines)
+    return row(label, printable(text), colour, _LABEL)
 
 
 def _note(note: Note) -> str:

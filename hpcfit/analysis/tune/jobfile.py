@@ -29,7 +29,7 @@ def check_target(output: str, node: str | None) -> None:
 
 
 def given_keys(job: Job) -> dict[str, Any]:
-    keys = job.model_dump(exclude_unset=True, warnings=False)
+    keys = job.model_dump(exclude_unset=True)
     return dict(json.loads(json.dumps(keys)))  # With lists for tuples.
 
 

@@ -1,7 +1,6 @@
 """The short job that stands for the real one while it is measured."""
 
 import math
-import re
 import shlex
 from typing import Any
 
@@ -10,6 +9,7 @@ from hpcfit.core.units import MIB
 from hpcfit.model.command import split
 from hpcfit.model.fit import Plan
 from hpcfit.model.job import Training, Words
+from hpcfit.runtime.runs import fill
 from hpcfit.runtime.tuning.order import Order
 from hpcfit.solver.solve import solve
 
@@ -73,7 +73,7 @@ def _first_run(plan: Plan) -> dict[str, Any]:
         plan.preload.mode == "ram" or job.cache_size
     ) and not plan.node.site.whole_nodes
     values = job.runs[0] if isinstance(job.runs, tuple) else {}
-    own_env = {name: _filled(value, values) for name, value in job.env.items()}
+    own_env = {name: fill(value, values) for name, value in job.env.items()}
     return {
         "runs": None,
         "memory": plan.memory.available_bytes if shares_memory else job.memory,
@@ -87,15 +87,11 @@ def _first_run(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _filled(text: str, values: dict[str, str]) -> str:
-    return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), text)
-
-
 def _filled_command(command: Words, values: dict[str, str]) -> str:
     """The command as one string again, with its variables still variables."""
     return " ".join(
         "".join(
-            shlex.quote(_filled(piece, values)) if isinstance(piece, str) else f"${{{piece.name}}}"
+            shlex.quote(fill(piece, values)) if isinstance(piece, str) else f"${{{piece.name}}}"
             for piece in word
         )
         or "''"

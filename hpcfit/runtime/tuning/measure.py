@@ -167,5 +167,5 @@ def _samples(loader: Any, epoch: int | None, sizes: list[int]) -> int | None:
 
 
 def _ranks() -> int:
-    grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return torch.distributed.get_world_size() if grouped else context.world_size()
+    group = context.process_group()
+    return group.get_world_size() if group else context.world_size()

@@ -19,9 +19,8 @@ def synchronise() -> None:
 
 
 def leads() -> bool:
-    distributed = sys.modules["torch"].distributed
-    grouped = distributed.is_available() and distributed.is_initialized()
-    return (distributed.get_rank() if grouped else context.rank()) == 0
+    group = context.process_group()
+    return (group.get_rank() if group else context.rank()) == 0
 
 
 def in_worker() -> bool:
