@@ -5,17 +5,13 @@ Nothing is written through a mapping, so a full filesystem is an error and never
 
 import errno
 import fcntl
-import json
 import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from zlib import crc32
 
 from hpcfit.caching.budget import CacheBudget, CacheFull
-from hpcfit.caching.encoding import Skeleton, put_count
 from hpcfit.caching.layout import (
-    CHECKSUM,
     END_AT,
     FINISHED_AT,
     FLAGS_AT,
@@ -25,10 +21,9 @@ from hpcfit.caching.layout import (
     TABLE,
     FileLayout,
 )
-from hpcfit.core.units import MIB
+from hpcfit.caching.packing import EncodedSample, blocks, samples_per_record
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_BLOCK = MIB
 
 
 def write_at(fd: int, data: bytes | bytearray, at: int) -> None:
@@ -79,22 +74,24 @@ class CacheWriter:
         flags = os.pread(self.fd, self.layout.chunks, FLAGS_AT)
         return [chunk for chunk, flag in enumerate(flags) if not flag]
 
-    def write_chunk(self, chunk: int, samples: Iterable[tuple[Skeleton, bytearray]]) -> None:
+    def write_chunk(self, chunk: int, samples: Iterable[EncodedSample]) -> None:
         """Store the samples, or as many as fit and then raise CacheFull."""
+        per_record, samples = samples_per_record(samples, self.layout.chunk_size)
+        first_slot, stored = chunk * self.layout.chunk_size, 0
         records: list[int] = []
         skeletons: list[int] = []
-        blocks = _blocks(samples, chunk * self.layout.chunk_size, self.layout.salt)
         try:
-            for block, record_starts, skeleton_starts in blocks:
-                entries = len(records + skeletons + record_starts + skeleton_starts)
-                at = self._append(block, spare=TABLE.size + NUMBER.size * entries)
-                records += [at + start for start in record_starts]
-                skeletons += [at + start for start in skeleton_starts]
+            for block in blocks(samples, per_record, first_slot, self.layout.salt):
+                entries = len(records + skeletons + block.records + block.skeletons)
+                at = self._append(block.data, spare=TABLE.size + NUMBER.size * entries)
+                records += [at + start for start in block.records]
+                skeletons += [at + start for start in block.skeletons]
+                stored += block.samples
         except CacheFull:
-            if records:
-                self._commit(chunk, records, skeletons)
+            if stored:
+                self._commit(chunk, _table(records, skeletons, stored, per_record))
             raise
-        self._commit(chunk, records, skeletons)
+        self._commit(chunk, _table(records, skeletons, stored, per_record))
 
     def finish(self, stored: int) -> None:
         # A network filesystem may report only now that earlier writes found no space.
@@ -111,11 +108,7 @@ class CacheWriter:
         """Stop those who have the file open from reading what it holds."""
         write_at(self.fd, bytes(self.layout.chunks), FLAGS_AT)
 
-    def _commit(self, chunk: int, records: list[int], skeletons: list[int]) -> None:
-        base = skeletons[0]
-        width = ((records[-1] - base).bit_length() + 7) // 8
-        table = b"".join((at - base).to_bytes(width, "little") for at in records + skeletons)
-        table += TABLE.pack(base, len(records), len(skeletons), width)
+    def _commit(self, chunk: int, table: bytes) -> None:
         end = self._append(table) + len(table)
         with _needing_space():  # On a copy-on-write filesystem, overwriting does too.
             write_at(self.fd, NUMBER.pack(end), self.layout.pointer_at(chunk))
@@ -137,30 +130,8 @@ class CacheWriter:
         return at
 
 
-def _blocks(
-    samples: Iterable[tuple[Skeleton, bytearray]], first_slot: int, salt: int
-) -> Iterator[tuple[bytearray, list[int], list[int]]]:
-    """Yield runs of bytes worth a write, with the starts of their records and new skeletons."""
-    known: dict[Skeleton, tuple[bytearray, bytes]] = {}
-    block = bytearray()
-    records: list[int] = []
-    skeletons: list[int] = []
-    for slot, (skeleton, payload) in enumerate(samples, first_slot):
-        if skeleton not in known:
-            number, text = bytearray(), json.dumps(skeleton, separators=(",", ":")).encode()
-            put_count(len(known), number)
-            known[skeleton] = number, text
-            skeletons.append(len(block))
-            put_count(len(text), block)
-            block += text
-        number, text = known[skeleton]
-        records.append(len(block))
-        put_count(len(number) + len(payload), block)
-        block += CHECKSUM.pack(crc32(payload, crc32(number, crc32(text, salt ^ slot))))
-        block += number
-        block += payload
-        if len(block) >= _BLOCK:
-            yield block, records, skeletons
-            block, records, skeletons = bytearray(), [], []
-    if block:
-        yield block, records, skeletons
+def _table(records: list[int], skeletons: list[int], samples: int, per_record: int) -> bytes:
+    base = skeletons[0]
+    width = ((records[-1] - base).bit_length() + 7) // 8
+    offsets = b"".join((at - base).to_bytes(width, "little") for at in records + skeletons)
+    return offsets + TABLE.pack(base, samples, len(skeletons), per_record - 1, width)

@@ -40,10 +40,11 @@ def test_a_file_holds_the_documented_bytes():
     hpcfit.cache([{"n": -2, "s": "é"}], key="fixed", folder="kept")
     (file,) = Path("kept").glob("fixed-????????-*.v2.cache")
     digest = file.read_bytes()[24:56]
-    skeleton, body = b'["dict",["n","s"],[["int"],["str"]]]', b"\0" + b"\3" + b"\2\xc3\xa9"
-    checksum = zlib.crc32(skeleton + body, int.from_bytes(digest[:4], "little"))
-    items = bytes([len(skeleton)]) + skeleton + struct.pack("<BI", len(body), checksum) + body
-    table = bytes([1 + len(skeleton), 0]) + struct.pack("<QIIB", 89, 1, 1, 1)
+    salt, text = int.from_bytes(digest[:4], "little"), b'["dict",["n","s"],[["int"],["str"]]]'
+    skeleton = bytes([len(text)]) + text + struct.pack("<I", zlib.crc32(text, ~salt))
+    body = struct.pack("<BH", 1, 3) + b"\3" + b"\2\xc3\xa9"
+    items = skeleton + struct.pack("<BI", len(body), zlib.crc32(body, salt)) + body
+    table = bytes([len(skeleton), 0]) + struct.pack("<QIHHB", 89, 1, 1, 0, 1)
     size = 89 + len(items) + len(table)
     header = struct.pack("<8sIIQ32s3QBQ", b"hpcfit\0c", 2, 1, 1, digest, size, 1, 1, 1, size)
     assert file.read_bytes() == header + items + table
