@@ -22,6 +22,7 @@ from hpcfit.core.errors import InputError
 from hpcfit.core.notes import warn
 
 Skeleton = tuple[Any, ...]
+EncodedSample = tuple[Skeleton, bytearray]
 Encoder = Callable[[Any, bytearray], Skeleton]
 
 
@@ -30,7 +31,7 @@ class _Unstorable(Exception):
         self.what, self.field = what, ""
 
 
-def encode(sample: object, index: int) -> tuple[Skeleton, bytearray]:
+def encode(sample: object, index: int) -> EncodedSample:
     out = bytearray()
     try:
         return _encode(sample, out), out

@@ -19,7 +19,7 @@ from hpcfit.caching.budget import CacheFull
 from hpcfit.caching.cache_dir import remove
 from hpcfit.caching.cache_file import CacheFile
 from hpcfit.caching.descriptors import open_files, unshare
-from hpcfit.caching.encoding import Skeleton, encode
+from hpcfit.caching.encoding import EncodedSample, encode
 from hpcfit.caching.generators import generators_kept, state_bytes
 from hpcfit.caching.identity import DatasetIdentity
 from hpcfit.caching.layout import CacheReader
@@ -130,7 +130,7 @@ class Fill:
         """Fill in the calling process, for a dataset that does not survive a fork."""
         progress = self._progress()
 
-        def encoded(slot: int) -> tuple[Skeleton, bytearray]:
+        def encoded(slot: int) -> EncodedSample:
             progress.show(self._board[_COUNTS], os.fstat(self._writer.fd).st_size)
             if not may_wait():
                 self._end(FULL, "other ranks cannot wait longer")
@@ -161,10 +161,10 @@ class Fill:
                 self._text[:] = reason.encode(errors="replace")[:_TEXT].ljust(_TEXT, b"\0")
                 self._board[_SLOT], self._board[_OUTCOME] = slot, outcome
 
-    def _encoded(self, slot: int) -> tuple[Skeleton, bytearray]:
+    def _encoded(self, slot: int) -> EncodedSample:
         return encode(self._seeded.compute(slot), slot % self._seeded.length)
 
-    def _checked(self, slot: int, idle_states: bytes) -> tuple[Skeleton, bytearray]:
+    def _checked(self, slot: int, idle_states: bytes) -> EncodedSample:
         """Compute a sample in a filler, and end the fill unless it can be trusted."""
         index, known = slot % self._seeded.length, self._identity.samples.get(slot)
         try:
@@ -189,10 +189,10 @@ class Fill:
         layout = self._file.layout
         return (slot + 1) % layout.chunk_size == 0 or slot + 1 == layout.slots
 
-    def _work(self, number: int, encoded: Callable[[int], tuple[Skeleton, bytearray]]) -> None:
+    def _work(self, number: int, encoded: Callable[[int], EncodedSample]) -> None:
         layout = self._file.layout
 
-        def samples(first: int) -> Iterator[tuple[Skeleton, bytearray]]:
+        def samples(first: int) -> Iterator[EncodedSample]:
             for slot in range(first, min(first + layout.chunk_size, layout.slots)):
                 sample = encoded(slot)
                 self._board[_COUNTS + number] += 1

@@ -6,11 +6,9 @@ from itertools import chain, islice
 from typing import NamedTuple
 from zlib import crc32
 
-from hpcfit.caching.encoding import Skeleton, put_count
+from hpcfit.caching.encoding import EncodedSample, Skeleton, put_count
 from hpcfit.caching.layout import CHECKSUM, NUMBERED, SAMPLE_OFFSET, skeleton_salt
 from hpcfit.core.units import MIB
-
-EncodedSample = tuple[Skeleton, bytearray]
 
 # Small samples share a record, and so its checksum. It stays small, since a read checks all of it.
 _SHARED_BYTES, _SHARED_SAMPLES = 2048, 16
@@ -26,6 +24,7 @@ class Block(NamedTuple):
     skeletons: list[int]
     """Where the skeletons start that no earlier block has."""
     samples: int
+    """How many this block and the earlier ones hold."""
 
 
 def samples_per_record(
@@ -48,7 +47,7 @@ def blocks(
 ) -> Iterator[Block]:
     numbers: dict[Skeleton, int] = {}
     data, records, skeletons = bytearray(), list[int](), list[int]()
-    slot = block_slot = first_slot
+    packed = 0
     while sharing := list(islice(samples, per_record)):
         members = []
         for skeleton, payload in sharing:
@@ -58,13 +57,13 @@ def blocks(
                 number = numbers[skeleton] = len(numbers)
             members.append((number, payload))
         records.append(len(data))
-        _put_record(members, salt ^ slot, data)
-        slot += len(sharing)
+        _put_record(members, salt ^ (first_slot + packed), data)
+        packed += len(sharing)
         if len(data) >= _BLOCK:
-            yield Block(data, records, skeletons, slot - block_slot)
-            data, records, skeletons, block_slot = bytearray(), [], [], slot
+            yield Block(data, records, skeletons, packed)
+            data, records, skeletons = bytearray(), [], []
     if data:
-        yield Block(data, records, skeletons, slot - block_slot)
+        yield Block(data, records, skeletons, packed)
 
 
 def _count(number: int) -> bytearray:

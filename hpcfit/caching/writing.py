@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from hpcfit.caching.budget import CacheBudget, CacheFull
+from hpcfit.caching.encoding import EncodedSample
 from hpcfit.caching.layout import (
     END_AT,
     FINISHED_AT,
@@ -21,7 +22,7 @@ from hpcfit.caching.layout import (
     TABLE,
     FileLayout,
 )
-from hpcfit.caching.packing import EncodedSample, blocks, samples_per_record
+from hpcfit.caching.packing import blocks, samples_per_record
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -86,7 +87,7 @@ class CacheWriter:
                 at = self._append(block.data, spare=TABLE.size + NUMBER.size * entries)
                 records += [at + start for start in block.records]
                 skeletons += [at + start for start in block.skeletons]
-                stored += block.samples
+                stored = block.samples
         except CacheFull:
             if stored:
                 self._commit(chunk, _table(records, skeletons, stored, per_record))

@@ -85,6 +85,15 @@ def test_damage_after_a_sound_read_is_noticed_and_repaired(folder, size, node, c
     assert samples[2] in file.read_bytes()
 
 
+def test_damage_to_a_shared_record_costs_no_sample(capfd):
+    samples = [f"sample{index:05}" for index in range(5000)]
+    cached = hpcfit.cache(samples, key="shared", folder="kept")
+    (file,) = Path("kept").iterdir()
+    overwrite(file, file.read_bytes().index(b"sample02001"), b"sample02002")
+    assert list(cached) == samples
+    assert capfd.readouterr().err.count("is damaged") == 1
+
+
 def test_damage_on_disk_that_leaves_the_files_time_is_noticed():
     samples = [b"sample%d" % index * 50_000 for index in range(3)]
     hpcfit.cache(samples, key="rot", folder="kept")

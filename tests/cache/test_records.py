@@ -5,13 +5,11 @@ import struct
 import tempfile
 import zlib
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-import hpcfit
 from hpcfit.caching.budget import CacheBudget, CacheFull
 from hpcfit.caching.encoding import encode
 from hpcfit.caching.layout import MISSING, CacheReader, DamagedRecord, FileLayout
@@ -131,14 +129,3 @@ def test_a_table_that_overstates_its_records_serves_no_other_sample():
 def test_small_samples_share_their_checksums_and_offsets():
     with stored([[bytes(99)] * 1024]) as (fd, layout):  # 100 bytes each, with their length.
         assert os.fstat(fd).st_size - layout.records_at < 1024 * 103
-
-
-def test_damage_to_a_shared_record_costs_no_sample(capfd):
-    samples = [f"sample{index:05}" for index in range(5000)]
-    cached = hpcfit.cache(samples, key="shared", folder="kept")
-    (file,) = Path("kept").iterdir()
-    with open(file, "r+b") as opened:
-        opened.seek(file.read_bytes().index(b"sample02001"))
-        opened.write(b"sample02002")
-    assert list(cached) == samples
-    assert capfd.readouterr().err.count("is damaged") == 1
