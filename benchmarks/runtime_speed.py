@@ -50,7 +50,7 @@ def start_up() -> None:
     job = json.loads(output(*HPCFIT, "run", "--", "python", "-c", show))
     del job["_HPCFIT_PINNED"], job["_HPCFIT_CPUS"]
     # The hooks that wait for torch load with it, so their import is counted too.
-    hooks = "import hpcfit.runtime.loaders.torch_adapter, hpcfit.runtime.monitor.listener"
+    hooks = "import hpcfit.runtime.integrations.torch.loader, hpcfit.runtime.monitor.listener"
     variants = {
         "python": lambda: 1000 * seconds(sys.executable, "-c", "pass"),
         "a rank": lambda: 1000 * seconds(sys.executable, "-c", hooks, env=job),

@@ -57,6 +57,7 @@ def _isolated(tmp_path, monkeypatch):
     # An empty configuration makes Slurm's commands fail at once; a missing one makes them search.
     monkeypatch.setenv("SLURM_CONF", os.devnull)
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.setenv("HPCFIT_STRICT", "1")  # A hook that fails must fail its test.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.chdir(tmp_path)

@@ -259,15 +259,11 @@ class Walk:
             reducer: Any = copyreg.dispatch_table.get(type(value))
             recipe = reducer(value) if reducer else value.__reduce_ex__(5)
         except Exception:
-            recipe = ""
-            self._unpicklable()
+            recipe = ""  # Such an object counts by its type and its attributes alone.
         if isinstance(recipe, str):
             self._values([recipe, getattr(value, "__dict__", None)])
         else:
             self._values([*recipe[:3], *(list(items or ()) for items in recipe[3:5])])
-
-    def _unpicklable(self) -> None:
-        """Such an object counts by its type and its attributes alone."""
 
     def _class(self, kind: type) -> None:
         own = bytecode.is_own_class(kind)

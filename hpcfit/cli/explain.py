@@ -92,7 +92,9 @@ def _resources(plan: Plan) -> Iterator[str]:
     if plan.job.boost:
         yield row("Boost", ", ".join(plan.job.boost))
     elif plan.job.loader == "torch":
-        yield row("Boost", "off; --boost helps when images or volumes are decoded in every epoch")
+        yield row(
+            "Boost", "off; --boost gives the same batches sooner, from images, volumes or nnU-Net"
+        )
     if training := _training(plan):
         yield row("Training", training)
     if plan.job.loader == "dali":
@@ -100,7 +102,7 @@ def _resources(plan: Plan) -> Iterator[str]:
         return
     yield row("Loader", ", ".join(f"{name}={value}" for name, value in plan.loader.items()))
     if "workers" in plan.job.boost and not plan.known:
-        yield row("", "Boost starts the script's DataLoaders with these workers, and adapts them.")
+        yield row("", "Boost starts DataLoaders with these workers, and adapts between epochs.")
     elif plan.job.override_workers:
         yield row("", "--override-workers gives these workers to the script's DataLoaders.")
     else:

@@ -36,7 +36,7 @@ _OPTIONS: tuple[tuple[str, str | None, str], ...] = (
     ("preload", "auto|ram|disk|off", "Where to stage it."),
     ("requeue", None, "Go on past the time limit; also --requeue=restart|lightning."),
     ("resume-args", "WORDS", "Make the command go on from its checkpoint."),
-    ("boost", None, "Speed up loading; also --boost=decode,allocator,workers."),
+    ("boost", None, "Load the same batches faster; --boost=all adapts workers too."),
     ("override-workers", None, "Replace num_workers in the script."),
     ("workers-are-safe", None, "Any number of workers gives the same samples."),
     ("monitor", None, "Record for `hpcfit report`.  [default: on]"),
@@ -51,7 +51,7 @@ _OPTIONS: tuple[tuple[str, str | None, str], ...] = (
 _NESTED = {"data": "data.path", "data_size": "data.size", "preload": "data.preload"}
 _COMMAND, _SWITCH_VALUES = "hpcfit.command", "hpcfit.switch-values"
 # Switches, so that a job file may follow them, which may also take these words.
-_SWITCH_WORDS = {"--requeue": {"restart", "lightning"}, "--boost": set(BOOST_PARTS)}
+_SWITCH_WORDS = {"--requeue": {"restart", "lightning"}, "--boost": {*BOOST_PARTS, "all"}}
 
 
 class JobCommand(click.Command):

@@ -74,10 +74,10 @@ def open_descriptors() -> list[int]:
     return sorted(map(int, list_folder("/proc/self/fd")))
 
 
-def run_queue_seconds(pid: Pid, thread: int) -> float:
-    """How long a thread has waited for a CPU. 0 where the kernel does not count that."""
+def scheduled_seconds(pid: Pid, thread: int) -> tuple[float, float]:
+    """How long a thread has run, and has waited for a CPU. 0 where the kernel does not count."""
     fields = read_text(f"/proc/{pid}/task/{thread}/schedstat").split()
-    return int(fields[1]) / 1e9 if fields else 0.0
+    return (int(fields[0]) / 1e9, int(fields[1]) / 1e9) if fields else (0.0, 0.0)
 
 
 def busy_seconds() -> dict[int, float]:

@@ -1,13 +1,16 @@
 """The doctor's result, as JSON and as text."""
 
+import sys
 import textwrap
 from typing import Any
 
+from hpcfit.core.notes import Note
 from hpcfit.core.words import count
 from hpcfit.doctor.ask import ask, interpreter
 from hpcfit.doctor.gaps import find_gaps
 from hpcfit.doctor.libraries import LEVELS, cpu_level, libraries_in
 from hpcfit.hardware.devices import usable_accelerators
+from hpcfit.kernels import library
 from hpcfit.model.node import Node
 
 JSON_VERSION = 1
@@ -19,6 +22,8 @@ def check_up(python: str | None, node: Node | None) -> dict[str, Any]:
     answer = ask(interpreter(node.job.python if python is None and node else python))
     libraries, here = libraries_in(answer), cpu_level(answer)
     gpu_here = next((gpu.vendor for gpu in usable_accelerators()), None)
+    kernels, lack = _kernels()
+    notes = [*lack, *find_gaps(answer, libraries, node, gpu_here)]
     return {
         "format_version": JSON_VERSION,
         "python": answer["python"],
@@ -27,9 +32,19 @@ def check_up(python: str | None, node: Node | None) -> dict[str, Any]:
         "cpus": answer["cpus"],
         "libraries": [{key: getattr(each, key) for key in _KEYS} for each in libraries],
         "tcmalloc": answer["tcmalloc"]["path"],
+        "kernels": kernels,
         "env": answer["env"],
-        "notes": [note._asdict() for note in find_gaps(answer, libraries, node, gpu_here)],
+        "notes": [note._asdict() for note in notes],
     }
+
+
+def _kernels() -> tuple[str | None, list[Note]]:
+    """They belong to hpcfit's own installation, and serve whichever Python trains."""
+    try:
+        return library.SET_NAMES[library.load().instruction_set], []
+    except library.Unavailable as error:
+        message = f"--boost has no vector kernels, since {error}. To get them, "
+        return None, [Note("no-kernels", "warning", f"{message}{error.fix(sys.executable)}.")]
 
 
 def as_text(result: dict[str, Any]) -> str:
@@ -48,6 +63,7 @@ def as_text(result: dict[str, Any]) -> str:
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
         "",
         f"Thread, binding and device variables: {variables or 'none'}",
+        f"Vector kernels, for --boost: {result['kernels'] or 'none'}",
         f"tcmalloc, for --boost: {result['tcmalloc'] or 'none'}",
         "",
     ]

@@ -32,7 +32,7 @@ from hpcfit.model.values import (
     text,
 )
 from hpcfit.model.words import split
-from hpcfit.records.plan import BOOST_PARTS
+from hpcfit.records.plan import BOOST_PARTS, EXACT_BOOST_PARTS
 
 PLACEHOLDERS = ("workers", "threads", "data", "index")
 RUN_DIR = "run_dir"
@@ -100,17 +100,17 @@ def _preload(value: Any) -> Any:
 def _boost(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list | tuple):
         if isinstance(switch := _switch(value), bool):
-            return BOOST_PARTS if switch else ()
+            return EXACT_BOOST_PARTS if switch else ()
         value = text(value).replace(",", " ").split() or [""]
     named = [lower(text(part)) for part in value]
-    if unknown := [part for part in named if part not in BOOST_PARTS]:
-        fix = f"write true, or name some of {', '.join(BOOST_PARTS)}"
+    if unknown := [part for part in named if part not in (*BOOST_PARTS, "all")]:
+        fix = f"write true or all, or name some of {', '.join(BOOST_PARTS)}"
         raise InputError(f"{unknown[0]!r} is not a part of boost", fix)
-    return tuple(part for part in BOOST_PARTS if part in named)
+    return tuple(part for part in BOOST_PARTS if part in named or "all" in named)
 
 
 _BOOST_SCHEMA = WithJsonSchema(
-    {"type": ["boolean", "string", "array"], "items": {"enum": list(BOOST_PARTS)}}
+    {"type": ["boolean", "string", "array"], "items": {"enum": [*BOOST_PARTS, "all"]}}
 )
 _WORDS_SCHEMA = WithJsonSchema({"type": ["string", "array"]})
 
@@ -221,8 +221,8 @@ class Job(Section):
     )
     boost: Annotated[tuple[str, ...], PlainValidator(_boost), AS_IS, _BOOST_SCHEMA] = Field(
         default=(),
-        description="Speed up the unchanged training: true, or some of `decode`, `allocator` and "
-        "`workers`.",
+        description="Speed up the unchanged training. With true, its batches stay the same bit for "
+        "bit. Or name some of `decode`, `kernels`, `allocator` and `workers`, or `all`.",
     )
     override_workers: bool = Field(
         default=False, description="Give the planned workers to DataLoaders that hard-code theirs."
@@ -230,7 +230,7 @@ class Job(Section):
     workers_are_safe: bool = Field(
         default=False,
         description="The dataset gives the same samples with any number of workers, even if it "
-        "is iterable or has none.",
+        "is iterable or the script gives it 0 or 1.",
     )
     loader: Annotated[Literal["torch", "dali"], BeforeValidator(lower)] = Field(
         default="torch", description="`dali` budgets pipeline threads instead of workers."

@@ -123,6 +123,20 @@ class DecodeRecord(NamedTuple):
     given_back_bytes: int
 
 
+class HookRecord(NamedTuple):
+    """What one hook has done for all processes on a node."""
+
+    name: str
+    served: int
+    passed_on: dict[str, int]
+    """The calls that it left to the library, by reason."""
+    compared: int
+    """The calls of the training's that were compared with the library's own result."""
+    cpu_seconds_saved: float
+    off: str | None = None
+    """Why it stepped aside."""
+
+
 class NodeRecord(NamedTuple):
     host: str
     attempt: int
@@ -141,6 +155,7 @@ class NodeRecord(NamedTuple):
     process_bytes: int = 0
     """The most that one of the other processes held for itself."""
     decode: DecodeRecord | None = None
+    hooks: tuple[HookRecord, ...] = ()
 
     @property
     def location(self) -> Location:

@@ -13,7 +13,9 @@ LoaderKind = Literal["torch", "batchgenerators", "dali", "unknown"]
 RequeueMode = Literal["off", "should_stop", "restart", "lightning"]
 """What the warning of the time limit leads to. With `should_stop` the training saves and asks."""
 
-BOOST_PARTS = ("decode", "allocator", "workers")
+EXACT_BOOST_PARTS = ("decode", "kernels", "allocator")
+"""The parts of plain `--boost`, whose batches are those of `python` bit for bit."""
+BOOST_PARTS = (*EXACT_BOOST_PARTS, "workers")
 
 STOPPING_SHARE = 0.7
 """The part of the warning time that a training gets to stop. The rest is for requeueing."""

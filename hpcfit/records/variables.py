@@ -25,6 +25,14 @@ OF_AN_ENCLOSING_JOB = ("RANK", "LOCAL_RANK", "WORLD_SIZE", DATA, INDEX)
 OF_A_RANK = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 """torch's variables, which hpcfit sets unless the job's `env` does."""
 
+# Set by the user, for the hooks.
+DISABLE = "HPCFIT_DISABLE"
+"""The names of hooks to leave out, with commas between them."""
+STRICT = "HPCFIT_STRICT"
+"""A hook that fails raises, instead of stepping aside."""
+KERNELS = "HPCFIT_KERNELS"
+"""The widest instruction set that the kernels may use."""
+
 # Set by the script.
 START_DIR = "_HPCFIT_START"
 """The folder of submission, where relative paths start."""
@@ -71,7 +79,7 @@ GROUP_CHECKED = "_HPCFIT_GROUP"
 TUNE_STARTED = "_HPCFIT_TUNE_STARTED"
 """A process above this one watches for hangs."""
 SAID = "_HPCFIT_SAID"
-"""Boost's lines that a process above this one has written, where the node has no folder."""
+"""The lines that a process above this one has written, where the node has no folder."""
 OWN_HUGE_PAGES = "_HPCFIT_HUGE_PAGES"
 """torch's variable for huge pages is boost's, and not the user's."""
 RESTARTED = "_HPCFIT_RESTARTED"

@@ -6,6 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from hpcfit.kernels import build
 from hpcfit.runtime.outer_parts import IN_JOB_PARTS
 
 PACKAGE = Path(__file__).parent.parent
@@ -24,6 +25,9 @@ def library_files() -> dict[str, bytes]:
         for part in IN_JOB_PARTS
         for path in (PACKAGE / part).rglob("*.py")
     }
+    # The kernels' sources come along, since the library's name is made from them.
+    for path in (*build.sources(), *build.built_libraries()):
+        sources[f"hpcfit/{path.relative_to(PACKAGE)}"] = path
     sources["sitecustomize.py"] = PACKAGE / "runtime" / "site_hook.py"
     sources["__main__.py"] = PACKAGE / "runtime" / "entry.py"
     # Apart from the rest, so that it never hides the training's own.

@@ -10,7 +10,7 @@ from hpcfit.core.divide import MAX_WORKERS, MOST_IO_WORKERS, default_workers
 from hpcfit.core.units import GIB, format_size
 from hpcfit.core.words import count
 from hpcfit.model.job import Job
-from hpcfit.records.plan import BOOST_PARTS, JobPlan
+from hpcfit.records.plan import JobPlan
 from hpcfit.report.boost import decoded
 from hpcfit.report.folder import JobRecords
 from hpcfit.report.memory import largest_worker, peak_memory, workers_copy_dataset, workers_that_fit
@@ -53,7 +53,7 @@ def advise(job: JobRecords, diagnosis: Diagnosis, *, failed: bool) -> list[Advic
 def _feed(job: JobRecords, diagnosis: Diagnosis, advice: list[Advice]) -> list[Advice]:
     rank, stats = diagnosis.rank, diagnosis.waits
     if stats and stats.wait_share < STARVED:
-        return [*_boost(job, stats, only_restarts=True), Advice(restart_fix(stats))]
+        return [Advice(restart_fix(stats))]
     if stats and stats.restarts_cost_most:
         return [*_boost(job, stats), Advice(restart_fix(stats)), *advice]
     waits = [each.stats.wait_share for each in job.ranks if each.stats and each.stats.enough]
@@ -67,21 +67,20 @@ def _feed(job: JobRecords, diagnosis: Diagnosis, advice: list[Advice]) -> list[A
     return [*keys, *_boost(job, stats), *rest] if rest else keys
 
 
-def _boost(job: JobRecords, stats: StepStats | None, only_restarts: bool = False) -> list[Advice]:
+def _boost(job: JobRecords, stats: StepStats | None) -> list[Advice]:
     plan, kind = job.plan, stats.kind if stats else "torch"
     if plan is None or kind == "dali":
         return []
     gains = {"decode": "decodes each image or volume once", "allocator": "reuses large buffers"}
-    if only_restarts:
-        gains = {}
-    if stats and kind == "torch" and stats.workers and not stats.iterable:
-        gains["workers"] = "keeps the right number of workers running"
+    if kind == "batchgenerators":
+        gains = {"kernels": "runs the augmentation on vector code", **gains}
     if missing := [gain for part, gain in gains.items() if part not in plan.boost]:
-        parts = [part for part in BOOST_PARTS if part in gains or part in plan.boost]
-        line = "boost: true" if len(parts) == len(BOOST_PARTS) else f"boost: [{', '.join(parts)}]"
+        line = "boost: all" if "workers" in plan.boost else "boost: true"
         does = " and ".join(filter(None, (", ".join(missing[:-1]), missing[-1])))
-        return [Advice(f"Add --boost, which needs no edit: it {does}.", (line,))]
-    if gains and (store := decoded(job)) and store.full:
+        return [
+            Advice(f"Add --boost, which needs no edit and changes no batch: it {does}.", (line,))
+        ]
+    if (store := decoded(job)) and store.full:
         share = store.hits / max(1, store.hits + store.misses)
         why = f"Boost had room for the files of {share:.0%} of the reads. Give it more `memory`, "
         return [Advice(why + "or a larger `cache_size`, or stage the data on disk and not in RAM.")]
@@ -124,12 +123,15 @@ def _set_workers(plan: JobPlan, stats: StepStats | None, workers: int, why: str)
     if stats and stats.iterable and not plan.workers_are_safe:
         why += " Each worker of an IterableDataset must read its own shard, or samples repeat."
     if stats and not _workers_arrive(plan, stats):
-        plain = stats.workers and not stats.iterable
+        plain = stats.workers > 1 and not stats.iterable
         if stats.kind == "torch" and (plain or plan.workers_are_safe):
             lines += [] if plan.override_workers else ["override_workers: true"]
         else:
             why += " The script must take the number from {workers}"
             why += " or hpcfit.loader_kwargs()." if stats.kind == "torch" else "."
+            if stats.kind == "torch" and not stats.iterable:
+                why += " If its dataset works with several workers, --override-workers with "
+                why += "--workers-are-safe does that with no edit."
     return Advice(why, tuple(lines))
 
 
@@ -139,7 +141,9 @@ def _more_workers(
     """`most` is what the cores allow for all loaders, and `why` has a place for the number."""
     loaders = rank.loaders_in_step
     wanted = min(stats.costs.workers_needed(_MARGIN), max(1, most // loaders))
-    if wanted <= stats.workers or stats.workers_source == "boost":  # It has tried more.
+    if wanted <= stats.workers or (
+        stats.workers_source == "boost" and stats.workers > plan.workers
+    ):
         return
     if workers_copy_dataset(job, rank):
         yield Advice(

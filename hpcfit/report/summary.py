@@ -7,7 +7,7 @@ from hpcfit.core.notes import Note
 from hpcfit.core.units import format_size, format_time
 from hpcfit.core.words import count
 from hpcfit.records.folder import JobFolder
-from hpcfit.report import boost
+from hpcfit.report import boost, hooks
 from hpcfit.report.advice import Advice, advise
 from hpcfit.report.cause import Cause, find_cause, survived_crashes
 from hpcfit.report.folder import JobRecords, read_job
@@ -64,7 +64,7 @@ def build_report(folder: JobFolder) -> Report:
     found = diagnoses(job)
     chosen = overall(job, found)
     evidence = [*_step_evidence(job, chosen), *_node_evidence(job, chosen)]
-    evidence += boost.evidence(job, chosen)
+    evidence += [*boost.evidence(job, chosen), *hooks.evidence(job)]
     notes = [*remarks(job, found, chosen), *survived_crashes(job)]
     cause = find_cause(job, notes)
     advice = advise(job, chosen, failed=cause is not None)
@@ -178,6 +178,7 @@ def as_json(report: Report) -> dict[str, Any]:
         **_figures(report.chosen),
         "runs": report.runs,
         "boost": boost.as_json(report.job, report.chosen),
+        "hooks": [hook._asdict() for hook in hooks.totals(report.job)],
         "advice": [*([cause.fix] if cause else ()), *(each.message for each in report.advice)],
         "job_yaml": report.job_yaml,
         "notes": [note._asdict() for note in report.notes],

@@ -7,6 +7,7 @@ resizing one after a fork hangs.
 import os
 import sys
 from functools import cache, partial
+from importlib import import_module
 from types import ModuleType
 
 from hpcfit.core.cpulist import format_cpus
@@ -14,10 +15,8 @@ from hpcfit.core.notes import say, warn
 from hpcfit.core.topology import allowed_cpus
 from hpcfit.records import variables
 from hpcfit.records.plan import JobPlan
-from hpcfit.runtime import context, messages, pinning, system_limits
-from hpcfit.runtime.imports import after_import
-from hpcfit.runtime.libraries import adapt_libraries
-from hpcfit.runtime.loaders import watch_loaders
+from hpcfit.runtime import context, integrations, messages, pinning, system_limits
+from hpcfit.runtime.hooks.imports import after_import
 
 
 @cache  # A job that was started from inside another has that one's sitecustomize too.
@@ -31,14 +30,12 @@ def boot() -> None:
 
         start_allocator()
     if variables.ALL_SIGNALLED in os.environ:
-        from hpcfit.runtime.preemption import shield_from_notice
-
-        shield_from_notice()
+        import_module("signal")  # Its hook must be there even if the training never imports it.
+    integrations.install(integrations.PROCESS_HOOKS, plan)
     first = variables.JOB_CPUS not in os.environ
     cpus = pinning.job_cpus()
     if first:
         system_limits.allow_more_open_files()
-    system_limits.keep_socket_paths_short()
     alone = plan.processes_per_node == 1 and not plan.starter
     local_rank = 0 if alone else context.local_rank()
     if plan.own_script:
@@ -55,18 +52,17 @@ def boot() -> None:
 
     if pinning.pinned_here() or plan.runs or first:
         after_import("torch", partial(_check_mask, allowed_cpus()))
-    if not plan.own_script:  # How its launchers nest is its author's business.
-        after_import("torch.distributed.distributed_c10d", partial(_watch_group, plan))
-        after_import("torch.distributed.launcher.api", _watch_launcher)
     if not plan.program_starts_ranks:
         outer = f"{context.world_size()}:{os.environ.get('MASTER_PORT', '')}"
         os.environ.setdefault(variables.OUTER_GROUP, outer)
-    watch_loaders(plan)
-    adapt_libraries(plan)
-    if plan.boost:
-        from hpcfit.runtime.boost import start_boost
+    listen_once = cache(partial(_listen, plan))
+    for module in (module for hook in integrations.LOADER_HOOKS for module in hook.modules):
+        after_import(module, lambda _: listen_once())
+    integrations.install(integrations.HOOKS, plan)
+    if "decode" in plan.boost:
+        from hpcfit.runtime.boost.decode import announce
 
-        start_boost(plan)
+        announce()
     if plan.requeue_mode == "lightning":
         from hpcfit.runtime.stopping import take_warning_signal
 
@@ -86,6 +82,13 @@ def boot() -> None:
         start_tuning(plan, plan.tuning)
 
 
+def _listen(plan: JobPlan) -> None:
+    """Load the listeners only once the training has imported a loader."""
+    from hpcfit.runtime.listeners import add_listeners
+
+    add_listeners(plan)
+
+
 def _is_hpcfit() -> bool:
     """The command itself, which must see the allocation as the script has it."""
     words = sys.orig_argv[1:3]
@@ -99,15 +102,3 @@ def _check_mask(before: tuple[int, ...], torch: ModuleType) -> None:
             "workers inherit that; unset OMP_PROC_BIND, OMP_PLACES, KMP_AFFINITY and "
             "GOMP_CPU_AFFINITY"
         )
-
-
-def _watch_group(plan: JobPlan, module: ModuleType) -> None:
-    from hpcfit.runtime.groups import watch_group
-
-    watch_group(plan, module)
-
-
-def _watch_launcher(module: ModuleType) -> None:
-    from hpcfit.runtime.nesting import watch_launcher
-
-    watch_launcher(module)

@@ -3,30 +3,31 @@
 import atexit
 import os
 import sys
-from types import ModuleType
-from typing import Any
 
 from hpcfit.core.notes import warn
 from hpcfit.records.plan import JobPlan
 from hpcfit.records.variables import GROUP_CHECKED
 from hpcfit.runtime import context, pinning
 from hpcfit.runtime.nesting import check_new_group
-from hpcfit.runtime.wrapping import replacing
 
 
-def watch_group(plan: JobPlan, c10d: ModuleType) -> None:
-    initialise = c10d.init_process_group
-
-    @replacing(c10d, "init_process_group")
-    def init_process_group(*args: Any, **kwargs: Any) -> Any:
-        check_new_group(kwargs.get("init_method", args[1] if len(args) > 1 else None))
+def before_joining(plan: JobPlan, address: object) -> None:
+    if not plan.own_script:  # How its launchers nest is its author's business.
+        check_new_group(address)
         os.environ[GROUP_CHECKED] = "1"
-        result = initialise(*args, **kwargs)
-        if plan.program_starts_ranks and c10d.get_world_size() > 1:
-            _pin_late(plan, c10d.get_rank())
-        return result
 
-    if pinning.pinned_here():
+
+def after_joining(plan: JobPlan, rank: int, world_size: int) -> None:
+    if plan.own_script:
+        from hpcfit.runtime.own_script import pin_late
+
+        pin_late(plan, rank, world_size)
+    elif plan.program_starts_ranks and world_size > 1:
+        _pin_late(plan, rank)
+
+
+def check_at_exit(plan: JobPlan) -> None:
+    if pinning.pinned_here() and not plan.own_script:
         atexit.register(_at_exit)
 
 

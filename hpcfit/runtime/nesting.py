@@ -2,12 +2,9 @@
 
 import os
 import sys
-from types import ModuleType
-from typing import Any
 
 from hpcfit.core.notes import warn
 from hpcfit.records.variables import GROUP_CHECKED, OUTER_GROUP
-from hpcfit.runtime.wrapping import replacing
 
 # Under torchrun, it makes rank 0 wait for a store in place of making one.
 _AGENT_STORE = "TORCHELASTIC_USE_AGENT_STORE"
@@ -26,15 +23,10 @@ def _nested(how: str, ranks: int) -> str:
     )
 
 
-def watch_launcher(module: ModuleType) -> None:
-    launch = module.launch_agent
-
-    @replacing(module, "launch_agent")
-    def launch_agent(*args: Any, **kwargs: Any) -> Any:
-        if (ranks := _outer_group()[0]) > 1:
-            raise RuntimeError(_nested("with torchrun or accelerate", ranks))
-        os.environ.pop(OUTER_GROUP, None)
-        return launch(*args, **kwargs)
+def check_new_launcher() -> None:
+    if (ranks := _outer_group()[0]) > 1:
+        raise RuntimeError(_nested("with torchrun or accelerate", ranks))
+    os.environ.pop(OUTER_GROUP, None)
 
 
 def check_new_group(address: object) -> None:

@@ -14,13 +14,11 @@ from typing import Any
 from hpcfit.core.files import read_text
 from hpcfit.records import variables
 from hpcfit.records.folder import PREEMPTED_SUFFIX, TERM_MARKS
-from hpcfit.runtime.wrapping import replacing
 
 # For the shell to show that it has got the signal too, and for Slurm to answer it.
 _SECONDS_TO_ASK, _SECONDS_TO_ANSWER = 1, 12
 # Apptainer and `uv run` pass their own copy of it on.
 _SECONDS_OF_ECHOES = 3
-_set_handler = signal.signal
 
 
 def _marked(*marks: str) -> bool:
@@ -62,12 +60,14 @@ def seconds_of_grace() -> float | None:
     return max(0, int(end) - time.time()) if end.isdecimal() else None
 
 
-class _Shield:
+class Shield:
     """SIGTERM's real handler, which passes all others on to the one that the training has set."""
 
-    def __init__(self) -> None:
-        self.notice = GraceNotice()
+    def __init__(self, set_handler: Callable[[int, Any], Any]) -> None:
+        self.notice, self._set_handler = GraceNotice(), set_handler
         self.handler: Any = signal.getsignal(signal.SIGTERM)
+        self.set(self.handler)
+        os.register_at_fork(after_in_child=self.notice.expect)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if self.notice.just_came():
@@ -75,26 +75,11 @@ class _Shield:
         if callable(self.handler):
             self.handler(number, frame)
         else:
-            _set_handler(number, signal.SIG_DFL)
+            self._set_handler(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
 
     def set(self, handler: Any) -> Any:
         covered = handler == signal.SIG_DFL or callable(handler)
-        _set_handler(signal.SIGTERM, self if covered else handler)
+        self._set_handler(signal.SIGTERM, self if covered else handler)
         previous, self.handler = self.handler, handler
         return previous
-
-
-def shield_from_notice() -> None:
-    """torchrun and Lightning set handlers of their own, which would end the training."""
-    shield, get_handler = _Shield(), signal.getsignal
-    shield.set(shield.handler)
-    os.register_at_fork(after_in_child=shield.notice.expect)
-
-    @replacing(signal, "signal")
-    def set_behind(number: int, handler: Any) -> Any:
-        return shield.set(handler) if number == signal.SIGTERM else _set_handler(number, handler)
-
-    @replacing(signal, "getsignal")
-    def get_behind(number: int) -> Any:
-        return shield.handler if number == signal.SIGTERM else get_handler(number)

@@ -19,6 +19,8 @@ def _boot() -> None:
         boot()
     except Exception as error:
         sys.stderr.write(f"hpcfit: pinning and monitoring are off: {error!r}\n")
+        if os.environ.get("HPCFIT_STRICT", "0") not in ("", "0"):
+            os._exit(1)  # Python would ignore an exception from this file.
 
 
 def _run_shadowed() -> None:

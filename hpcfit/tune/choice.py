@@ -101,7 +101,9 @@ def _needs_override(record: Measurement, plan: Plan) -> bool:
     loader, chosen = record.loader, record.chosen.workers
     if "workers" in plan.job.boost and loader.kind == "torch":
         return False
-    can = loader.kind == "torch" and chosen > 0 and (loader.workers or plan.job.workers_are_safe)
+    can = (
+        loader.kind == "torch" and chosen > 0 and (loader.workers > 1 or plan.job.workers_are_safe)
+    )
     return bool(can) and loader.workers_source == "script" and loader.workers != chosen
 
 
@@ -114,7 +116,12 @@ def _arrival(record: Measurement, plan: Plan) -> Iterator[Note]:
             "`override_workers: true` (--override-workers) passes the choice on."
         )
         yield Note("override-workers", "info", text)
-    elif "workers" in plan.job.boost and loader.kind == "torch" and own and workers:
+    elif (
+        "workers" in plan.job.boost
+        and loader.kind == "torch"
+        and (own > 1 or plan.job.workers_are_safe)
+        and workers
+    ):
         text = f"Boost starts with {count(workers, 'worker')}, in place of the script's {own}."
         yield Note("boost-workers", "info", text)
     elif own != workers and loader.workers_source == "script":
@@ -137,8 +144,8 @@ def _how_to_pass(loader: TunedLoader, workers: int) -> str:
         )
     text = f"The script sets its {count(loader.workers, 'worker')} itself. Change that to "
     text += f"{workers}, or pass it {{workers}}."
-    if loader.kind == "torch" and not loader.workers:
-        text += " If the dataset works in other processes, tune again with --workers-are-safe."
+    if loader.kind == "torch" and loader.workers < 2:
+        text += " If the dataset works in several processes, tune again with --workers-are-safe."
     return text
 
 

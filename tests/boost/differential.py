@@ -4,6 +4,7 @@ import atexit
 import io
 import itertools
 import math
+import os
 import re
 import shutil
 import tempfile
@@ -13,9 +14,12 @@ from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
+from hpcfit.runtime import integrations
 from hpcfit.runtime.boost import decode
 from hpcfit.runtime.boost.decode import reading, sources
-from hpcfit.runtime.boost.decode.client import StoreClient
+from hpcfit.runtime.hooks import hook
+from hpcfit.runtime.hooks.counts import OFF, read_counts
+from hpcfit.runtime.integrations import HOOKS
 
 _numbers = itertools.count()
 
@@ -26,16 +30,27 @@ def scratch_folder(parent=None):
     return folder
 
 
+def installed_hook(name, node_folder):
+    with mock.patch.dict(os.environ, _HPCFIT_NODE_DIR=node_folder):
+        return hook.InstalledHook(name, None)
+
+
+def install_now(row, node_folder):
+    """Put a row of the table in place in this process, as a job would on import."""
+    for module in map(import_module, row.modules):
+        hook.adapt(row, integrations.__name__, module, installed_hook(row.name, node_folder))
+
+
 class Boost:
     """Hooks that are in place only within `on()`. `hooked` lists what they replace."""
 
     def __init__(self, libraries, hooked):
         self.folder, self.files = scratch_folder("/dev/shm"), Path(scratch_folder())
-        self.client = StoreClient(self.folder, 1 << 28)
         plain = [getattr(owner, name) for owner, name in hooked]
         for library in libraries:
-            reader = import_module(f"{decode.__name__}.{decode.READERS[library]}")
-            reader.adapt(import_module(library), self.client)
+            [row] = (each for each in HOOKS if ".decode" in each.name and library in each.modules)
+            with mock.patch.dict(os.environ, _HPCFIT_CACHE_BYTES=str(1 << 28)):
+                install_now(row, self.folder)
         self._plain = list(zip(hooked, plain, strict=True))
         self._boosted = [(place, getattr(*place)) for place in hooked]
         assert all(getattr(*place) is not value for place, value in self._plain)
@@ -79,7 +94,7 @@ class Boost:
                 before = self.hits()
                 found = outcome(read)
                 assert found == expected, f"{str(found)[:2000]}\n!=\n{str(expected)[:2000]}"
-        assert not list(Path(self.client.store.folder).glob("without-*")), "a hook failed"
+        assert OFF not in {key.event for key in read_counts(self.folder)}, "a hook failed"
         return expected[0], self.hits() > before
 
     def assert_hit(self, read, **options):

@@ -9,7 +9,7 @@ from support import write
 
 # Timings must not decide what is stored, nor may a file settle between two epochs.
 SITE = """
-from hpcfit.runtime.imports import after_import
+from hpcfit.runtime.hooks.imports import after_import
 decode = "hpcfit.runtime.boost.decode"
 after_import(f"{decode}.reading", lambda module: setattr(module, "FETCH_NS", -1e18))
 after_import(f"{decode}.sources", lambda module: module.SETTLED_SECONDS.clear())

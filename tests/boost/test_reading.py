@@ -2,19 +2,19 @@
 
 import os
 import shutil
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from boost.differential import installed_hook
 
 from hpcfit.caching.decoded.records import Decoded
 from hpcfit.core import proc
 from hpcfit.runtime.boost import decode
 from hpcfit.runtime.boost.decode import reading, sources
-from hpcfit.runtime.boost.decode.client import StoreClient, UnknownVersion
+from hpcfit.runtime.boost.decode.client import store_client
 
 
 @pytest.fixture
@@ -32,9 +32,13 @@ def clock():
 
 
 @pytest.fixture
-def reader_of(node_folder, clock):
+def reader_of(node_folder, clock, monkeypatch):
+    monkeypatch.setenv("_HPCFIT_NODE_DIR", node_folder)
+
     def make(build=1, budget=1 << 26):
-        hooked = reading.HookedReader(StoreClient(node_folder, budget), "lib", build)
+        monkeypatch.setenv("_HPCFIT_CACHE_BYTES", str(budget))
+        store_client.cache_clear()  # Each reader stands for a process of its own.
+        hooked = reading.HookedReader(installed_hook("lib.decode", node_folder), build)
 
         def read(source, milliseconds=10, meanwhile=lambda: None, rebuild=None, times=1):
             """Return the content and whether it was a hit."""
@@ -118,14 +122,6 @@ def test_builds_and_arguments_have_their_own_entries(reader_of):
     assert reader_of()(b"x", times=2) == (b"xx", False)
 
 
-def test_versions():
-    for known in ("9.5.0.post1", "10.0.0", "13.0.2+local"):
-        assert reading.library_build(known, "9.5", "13.0", sys.executable)[0] == known
-    for unknown in ("9.4.9", "13.1.0", "100.0", "dev"):
-        with pytest.raises(UnknownVersion):
-            reading.library_build(unknown, "9.5", "13.0")
-
-
 def test_what_is_cheaper_to_decode_than_to_fetch_is_not_stored(reader_of, node_folder):
     read, large = reader_of(), bytes(4 << 20)
     assert decode.statistics(node_folder) is None
@@ -157,13 +153,14 @@ def test_a_full_store_says_so_once(reader_of, node_folder, capfd):
     assert decode.statistics(node_folder).full
 
 
-def test_a_hook_that_fails_steps_aside_with_one_line(reader_of, capfd):
+def test_a_hook_that_fails_steps_aside_with_one_line(reader_of, capfd, monkeypatch):
+    monkeypatch.delenv("HPCFIT_STRICT")
     reader_of()(b"x")
     for read in (reader_of(), reader_of()):
         assert read(b"x", rebuild=lambda record: record.missing) == (b"x", False)
         assert read(b"x") == (b"x", False)
     [line] = capfd.readouterr().err.splitlines()
-    assert line.startswith("hpcfit: boost decode: lib decodes as ever: AttributeError")
+    assert line.startswith("hpcfit: warning: the hook lib.decode is off: it failed with Attr")
 
 
 @pytest.mark.parametrize("only_its_content", [False, True])
@@ -175,7 +172,7 @@ def test_the_folder_may_vanish_and_does_not_come_back(
 
     def remove():
         for each in Path(node_folder).iterdir() if only_its_content else [node_folder]:
-            shutil.rmtree(each)
+            shutil.rmtree(each) if os.path.isdir(each) else os.unlink(each)
 
     assert read(b"y", meanwhile=remove) == (b"y", False)
     assert [read(b"x"), read(b"x")] == [(b"x", False)] * 2

@@ -110,11 +110,9 @@ def test_processes_that_read_in_step_store_each_entry_once(node_folder):
     def work():
         for number in range(500):
             holds(store, number) or put(store, number)
-            store.count(1, 2, -3)
 
     assert ended(in_processes(*[work] * 4)) == [0] * 4
     found = store.statistics()
-    assert (found.hits, found.misses, found.cpu_seconds_saved) == (2000, 4000, -6000 / 1e9)
     assert 490 <= sum(holds(store, number) for number in range(500)) <= found.entries <= 505
 
 

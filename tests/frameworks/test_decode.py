@@ -12,15 +12,15 @@ import pytest
 from boost.jobs import boost_lines, storing_everything
 from support import ROOT, hpcfit
 
-from hpcfit.runtime.boost.decode import READERS
+from hpcfit.runtime.integrations import HOOKS
 
-ELSEWHERE = {"pillow_reader", "tiff_reader", "webp_reader", "npz_reader"}
+READERS = {hook.name.removesuffix(".decode") for hook in HOOKS if hook.name.endswith(".decode")}
 
 
-@pytest.mark.parametrize("reader", sorted(set(READERS.values()) - ELSEWHERE))
+@pytest.mark.parametrize("reader", sorted(READERS - {"pillow", "numpy"}))
 def test_a_reader_gives_the_same(reader):
     """The scripts switch the hooks on and off within one process, which no job can."""
-    script = Path(__file__).parent / "scripts" / f"decode_{reader.removesuffix('_reader')}.py"
+    script = Path(__file__).parent / "scripts" / f"decode_{reader}.py"
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(["python", script], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-5000:]

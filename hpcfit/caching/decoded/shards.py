@@ -15,7 +15,7 @@ from typing import NamedTuple
 from hpcfit.caching.cache_dir import unlock
 
 SHARDS = 64
-_HEADER = struct.Struct("<7q")
+_HEADER = struct.Struct("<4q")
 
 
 class ShardHeader(NamedTuple):
@@ -26,9 +26,6 @@ class ShardHeader(NamedTuple):
     allowance: int = 0
     """Bytes of the budget that the shard has been granted and has not used yet."""
     given_back: int = 0
-    hits: int = 0
-    misses: int = 0
-    saved_ns: int = 0
 
     @property
     def stored_bytes(self) -> int:

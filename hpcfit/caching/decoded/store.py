@@ -15,21 +15,14 @@ from hpcfit.caching.decoded.records import Decoded, StoredRecord
 
 _Result = TypeVar("_Result")
 _INDEX = "index"
-FULL = "full"
+_FULL = "full"
 """The mark of a store that has refused an entry for lack of room."""
 
 
-class DecodeStatistics(NamedTuple):
-    """Of all processes on the node."""
-
-    hits: int
-    misses: int
-    """Reads that were decoded, whether or not the result was stored."""
+class StoreStatistics(NamedTuple):
     entries: int
     """An estimate once memory has been given back."""
     stored_bytes: int
-    cpu_seconds_saved: float
-    """What the hits had taken to decode, less the time of fetching and storing."""
     full: bool
     given_back_bytes: int
 
@@ -37,7 +30,7 @@ class DecodeStatistics(NamedTuple):
 class DecodedStore:
     def __init__(self, node_folder: str, budget_bytes: int) -> None:
         # The name changes with the format, in case two copies of hpcfit meet in one job.
-        self.folder = f"{node_folder}/decoded-v1"
+        self.folder = f"{node_folder}/decoded-v2"
         self._budget = SharedBudget(node_folder, budget_bytes)
 
     def create(self) -> None:
@@ -84,30 +77,16 @@ class DecodedStore:
                 raise CacheFull(f"writing failed ({error.strerror})") from None
         return True
 
-    def count(self, hits: int, misses: int, saved_ns: int) -> None:
-        """Workers end without notice, so they report as they go."""
-        with shards.free_shard(self.folder) as (_, fd):
-            old = shards.read_header(fd)
-            totals = old.hits + hits, old.misses + misses, old.saved_ns + saved_ns
-            shards.write_header(fd, shards.ShardHeader(*old[:4], *totals))
+    def mark_as_full(self) -> None:
+        with suppress(OSError):
+            os.close(os.open(f"{self.folder}/{_FULL}", os.O_WRONLY | os.O_CREAT, 0o600))
 
-    def mark(self, name: str) -> bool:
-        """Return whether this call is the node's first with the name."""
-        try:
-            os.close(os.open(f"{self.folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-        except OSError:
-            return False
-        return True
-
-    def statistics(self) -> DecodeStatistics:
+    def statistics(self) -> StoreStatistics:
         total = shards.ShardHeader(*map(sum, zip(*shards.read_headers(self.folder), strict=True)))
-        return DecodeStatistics(
-            hits=total.hits,
-            misses=total.misses,
+        return StoreStatistics(
             entries=total.entries,
             stored_bytes=total.end - shards.SHARDS * shards.ShardHeader().end,
-            cpu_seconds_saved=total.saved_ns / 1e9,
-            full=os.path.exists(f"{self.folder}/{FULL}"),
+            full=os.path.exists(f"{self.folder}/{_FULL}"),
             given_back_bytes=total.given_back,
         )
 

@@ -11,8 +11,9 @@ from importlib.util import find_spec
 
 from hpcfit.core import proc
 from hpcfit.records import variables
-from hpcfit.runtime.boost.log import say_once
 from hpcfit.runtime.boost.restart import can_restart, finish_restart, restart
+from hpcfit.runtime.hooks.log import say_once
+from hpcfit.runtime.hooks.strict import raise_if_strict
 
 _ALLOCATORS = re.compile(r"/.*/lib(?:tc|je|mi)malloc[^/\n]*$", re.MULTILINE)
 # Older releases would print a line for each allocation of a gigabyte.
@@ -23,9 +24,10 @@ def start_allocator() -> None:
     """It may start this Python again, so nothing that must happen once can come before it."""
     try:
         if outcome := _choose():
-            say_once("allocator", outcome)
+            say_once(f"boost allocator: {outcome}")
     except Exception as error:
-        say_once("allocator", f"off: {error!r}")
+        raise_if_strict(error)
+        say_once(f"boost allocator: off: {error!r}")
 
 
 def _choose() -> str | None:

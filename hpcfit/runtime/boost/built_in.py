@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from hpcfit.core.files import read_text
 from hpcfit.core.units import MIB, format_size
 from hpcfit.records.variables import OWN_HUGE_PAGES
+from hpcfit.runtime.hooks.hook import release_of
 
 KERNEL_HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage/enabled"
 _TORCH_HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
@@ -48,16 +49,12 @@ def built_in_setting(*, restartable: bool) -> tuple[str, dict[str, str]]:
     return "off", {}
 
 
-def _version(text: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", text)[:2]]
-
-
 def _torch_version() -> list[int]:
     if not ((spec := find_spec("torch")) and spec.origin):
         return []
     text = read_text(os.path.join(os.path.dirname(spec.origin), "version.py"))
-    return _version("".join(re.findall(r"^__version__\b.*", text, re.MULTILINE)))
+    return release_of("".join(re.findall(r"^__version__\b.*", text, re.MULTILINE)))
 
 
 def _glibc_version() -> list[int]:
-    return _version(os.confstr("CS_GNU_LIBC_VERSION") or "")
+    return release_of(os.confstr("CS_GNU_LIBC_VERSION") or "")

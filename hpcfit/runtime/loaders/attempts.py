@@ -14,7 +14,7 @@ from hpcfit.records import variables
 from hpcfit.runtime import context, stopping
 from hpcfit.runtime.loaders.base import BatchStream
 from hpcfit.runtime.loaders.events import Listener, events
-from hpcfit.runtime.loaders.learning import on_optimizer_step
+from hpcfit.runtime.loaders.learning import after_optimizer_step, before_optimizer_step
 
 _SECONDS_BETWEEN_CHECKS = 0.5
 
@@ -92,5 +92,5 @@ def _warn_of_no_progress(sign: str) -> None:
 
 def watch_progress() -> None:
     check = _ProgressCheck()
-    on_optimizer_step(check.before, before=True)
-    on_optimizer_step(check.after)
+    before_optimizer_step.append(check.before)
+    after_optimizer_step.append(check.after)

@@ -9,14 +9,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from hpcfit.core.steps import Step
 from hpcfit.records.plan import LoaderKind
+from hpcfit.runtime.hooks.wrapping import hidden
 from hpcfit.runtime.loaders import threads
 from hpcfit.runtime.loaders.events import Listener, events
 from hpcfit.runtime.loaders.learning import counts, gradients_enabled
-from hpcfit.runtime.wrapping import hidden
 
 # More batches of other loaders than this within one step are a validation, and no part of it.
 _MOST_INTERLEAVED = 4
@@ -31,6 +31,21 @@ class LoaderTraits(NamedTuple):
     workers: int
     persistent: bool
     prefetch: int | None
+
+
+class WorkerCost(NamedTuple):
+    """The memory of one worker, and of each batch that it has on its way."""
+
+    private_bytes: int
+    batches_ahead: int
+    shared_bytes: int
+    """The batch's tensors, which pass through /dev/shm."""
+    piped_bytes: int
+    pinned_bytes: int
+
+
+class NoMoreWorkers(Exception):
+    """A loader must keep its number of workers. The text says why."""
 
 
 class Recipe(NamedTuple):
@@ -81,10 +96,9 @@ class Loader:
     traits: LoaderTraits
     batch_size: int | None = None
     """Only for a loader whose stream has no `recipe`."""
-    overridden = False
-    """hpcfit has changed its number of workers."""
-    adapted_workers: int | None = None
-    """The number that boost has chosen for now."""
+    workers_set_by: Literal["override", "boost"] | None = None
+    saves_worker_states = False
+    """Its checkpoints hold a state for each worker."""
     follows_variable = False
     """Its program takes the number from a variable that the plan sets."""
 
@@ -98,9 +112,9 @@ class Loader:
         """
         return f"a {self.traits.kind} loader alone: its workers cannot be set"
 
-    @property
-    def workers(self) -> int:
-        return self.adapted_workers or self.traits.workers
+    def try_a_worker(self) -> WorkerCost:
+        """Load a batch in a throwaway worker. Raise NoMoreWorkers if that does not work."""
+        raise NotImplementedError
 
     def set_workers(self, workers: int) -> None:
         raise NotImplementedError

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hpcfit.core.notes import warn
 from hpcfit.core.steps import Step
+from hpcfit.runtime.hooks.strict import raise_if_strict
 
 if TYPE_CHECKING:
     from hpcfit.runtime.loaders.base import BatchStream, Loader
@@ -19,7 +20,10 @@ class Listener:
     """What stops if it fails."""
 
     def loader_made(self, loader: "Loader") -> None:
-        """Its workers have not started, and may still be set."""
+        """Its workers have not started."""
+
+    def epoch_coming(self, loader: "Loader") -> None:
+        """The loader is about to start its workers, whose number may still be set."""
 
     def epoch_started(self, stream: "BatchStream", seconds: float) -> None:
         """`seconds` is how long starting took."""
@@ -74,6 +78,7 @@ class Dispatcher:
                 handle(*arguments)
             except Exception as error:
                 self.remove(listener)
+                raise_if_strict(error)
                 warn(f"{listener.purpose} has stopped, and the training goes on: {error!r}")
 
 
@@ -86,6 +91,7 @@ def guarded(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        raise_if_strict(error)
         _warn_once(f"{what} is not watched: {error!r}")
 
 

@@ -4,15 +4,14 @@ That thread waits for batches much of the time, whether or not the training does
 that counts is the training's, in `Queue.get`.
 """
 
-import queue
 import threading
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from hpcfit.runtime.hooks.wrapping import hidden
 from hpcfit.runtime.loaders.learning import counts
 from hpcfit.runtime.loaders.registry import ByIdentity
-from hpcfit.runtime.wrapping import hidden, replacing
 
 if TYPE_CHECKING:
     from hpcfit.runtime.loaders.base import BatchStream
@@ -73,32 +72,12 @@ class BackgroundReader:
             stream.answer(StopIteration() if self._ended else None)
 
 
-def _reader_for(source: Any) -> BackgroundReader | None:
+def reader_for(source: Any) -> BackgroundReader | None:
     trainer = counts.thread or threading.main_thread().ident
     return _readers.get(source) if threading.get_ident() == trainer else None
 
 
-def watch_queues() -> None:
-    """From the start, since a script may bind `get` before its thread has read anything."""
-    put, get = queue.Queue.put, queue.Queue.get
-
-    @replacing(queue.Queue, "put")
-    def noting_put(self: Any, *args: Any, **kwargs: Any) -> None:
-        if reader := getattr(_thread, "reader", None):
-            _readers.put(self, reader)
-        put(self, *args, **kwargs)
-
-    @replacing(queue.Queue, "get")
-    def timed_get(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if reader := _reader_for(self):
-            reader.before_get()
-        try:
-            item = get(self, *args, **kwargs)
-        except queue.Empty:
-            if reader:
-                reader.after_get(got_one=False)
-            raise
-        if reader := _reader_for(self):  # The first batch makes its queue known.
-            reader.before_get()
-            reader.after_get(got_one=True)
-        return item
+def note_put(target: Any) -> None:
+    """A queue into which a thread puts something right after a batch is the one that hands over."""
+    if reader := getattr(_thread, "reader", None):
+        _readers.put(target, reader)

@@ -1,10 +1,9 @@
-"""Comparing the training's loaders with the plan and, if asked, giving them its workers."""
+"""Comparing the training's loaders with the plan."""
 
 import functools
 import weakref
-from collections.abc import Callable
 
-from hpcfit.core.notes import say, warn
+from hpcfit.core.notes import warn
 from hpcfit.core.words import count
 from hpcfit.records.plan import JobPlan, WorkersSource
 from hpcfit.runtime import arguments, context
@@ -18,10 +17,8 @@ _BATCHES_BEFORE_GROUP = 20
 
 def workers_source(loader: Loader, plan: JobPlan) -> WorkersSource:
     traits, planned = loader.traits, plan.loader
-    if loader.adapted_workers:
-        return "boost"
-    if loader.overridden:
-        return "override"
+    if loader.workers_set_by:
+        return loader.workers_set_by
     if loader.follows_variable:
         return "variable"
     if traits.kind == "dali":
@@ -35,27 +32,9 @@ def workers_source(loader: Loader, plan: JobPlan) -> WorkersSource:
 
 
 @functools.cache
-def _say_once(message: str, how: Callable[[str], None] = say) -> None:
+def _warn_once(message: str) -> None:
     if context.rank() == 0:
-        how(message)
-
-
-class WorkersOverride(Listener):
-    purpose = "--override-workers"
-
-    def __init__(self, plan: JobPlan) -> None:
-        # Never 0: the script's worker_init_fn and prefetch_factor need workers.
-        self.planned, self.safe = max(1, plan.workers), plan.workers_are_safe
-
-    def loader_made(self, loader: Loader) -> None:
-        if loader.follows_variable or loader.traits.kind == "unknown":
-            return
-        if reason := loader.why_workers_are_fixed(self.safe):
-            _say_once(f"left {reason}")
-        elif (own := loader.traits.workers) != self.planned:
-            loader.set_workers(self.planned)
-            loader.overridden = True
-            _say_once(f"gave a DataLoader {count(self.planned, 'worker')} instead of {own}")
+        warn(message)
 
 
 class WorkersCheck(Listener):
@@ -66,18 +45,17 @@ class WorkersCheck(Listener):
         self.streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
 
     def epoch_started(self, stream: BatchStream, seconds: float) -> None:
-        if stream.loader.traits.kind != "torch" or stream.loader.adapted_workers:
+        if stream.loader.traits.kind != "torch" or stream.loader.workers_set_by == "boost":
             return
         own, planned = stream.loader.traits.workers, self.plan.workers
         if own < planned and "workers" not in self.plan.boost:  # Boost has said why.
             number = context.placeholder("{workers}")
             fix = f"pass {number} to the script or use hpcfit.loader_kwargs()"
             fixed = stream.loader.why_workers_are_fixed(self.plan.workers_are_safe)
-            fix += "" if fixed or stream.loader.overridden else ", or add --override-workers"
-            _say_once(
+            fix += "" if fixed or self.plan.override_workers else ", or add --override-workers"
+            _warn_once(
                 f"a DataLoader has {count(own, 'worker')}, and the plan "
                 f"has {planned}, so the GPU may wait for data; {fix}",
-                warn,
             )
         self.streams.add(stream)
 
@@ -87,12 +65,11 @@ class WorkersCheck(Listener):
             return
         planned, cores = self.plan.workers, self.plan.cores_per_process
         loading = (each for each in self.streams if each is stream or each.is_loading())
-        busy = sorted((each.loader.workers for each in loading), reverse=True)
+        busy = sorted((each.loader.traits.workers for each in loading), reverse=True)
         if sum(busy) > max(planned, cores):
-            _say_once(
+            _warn_once(
                 f"DataLoaders run {' + '.join(map(str, busy))} workers at once on "
                 f"{count(cores, 'core')}; the plan has {planned} for all of them",
-                warn,
             )
 
 

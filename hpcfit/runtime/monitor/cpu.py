@@ -39,7 +39,7 @@ def _read(process: psutil.Process) -> CpuReading:
         io = process.io_counters()
         read, written = io.read_chars, io.write_chars
     pid = process.pid
-    delays = {thread: proc.run_queue_seconds(pid, thread) for thread in proc.threads(pid)}
+    delays = {thread: proc.scheduled_seconds(pid, thread)[1] for thread in proc.threads(pid)}
     own = times.user + times.system
     sums = (own + times.children_user + times.children_system, read, written)
     mask = frozenset(os.sched_getaffinity(process.pid))

@@ -33,13 +33,13 @@ class Recording(Listener):
             self.recorder = Recorder(self.plan)
         self.recorder.find_place()
         loader, log = stream.loader, self.logs.get(stream.loader)
-        if log is None or log.traits != loader.traits:
+        if log is None or (log.traits != loader.traits and log.source != "boost"):
             log = self.logs[loader] = self.recorder.log_for(loader, list(self.logs.values()))
         log.add_restart(seconds)
 
     def step_ended(self, loader: Loader, step: Step) -> None:
         if log := self.logs.get(loader):
-            log.add_step(step, loader.workers)
+            log.add_step(step, loader.traits.workers)
 
     def batch_asked(self, stream: BatchStream) -> None:
         if log := self.logs.get(stream.loader):

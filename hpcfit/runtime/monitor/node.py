@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from hpcfit.core.cpulist import format_cpus
 from hpcfit.core.topology import allowed_cpus
-from hpcfit.records.measurements import NODE, DecodeRecord, GpuRecord, NodeRecord
+from hpcfit.records.measurements import NODE, DecodeRecord, GpuRecord, HookRecord, NodeRecord
 from hpcfit.records.plan import JobPlan
 from hpcfit.records.timeline import GrowingTimeline, saving_period
 from hpcfit.runtime.boost import decode
 from hpcfit.runtime.monitor.cpu import CpuSampler
 from hpcfit.runtime.monitor.gpus import GpuSampler
+from hpcfit.runtime.monitor.hooks import hook_records
 from hpcfit.runtime.monitor.memory import MemorySampler, OomKills
 from hpcfit.runtime.monitor.processes import JobProcesses
 from hpcfit.runtime.monitor.saving import location, record_path, unix_time
@@ -48,6 +49,7 @@ class NodeWatch:
         self.job = job
         self.store = job.folder if "decode" in plan.boost else None
         self.decoded: DecodeRecord | None = None
+        self.hooks: tuple[HookRecord, ...] = ()
         self.cpu, self.memory = CpuSampler(self.job), MemorySampler(self.job)
         # An own script's training runs in other steps than its monitor.
         self.oom = OomKills(level="job" if plan.own_script else "step")
@@ -63,7 +65,7 @@ class NodeWatch:
     def tick(self, now: float) -> None:
         # The timeline soon gets coarser than the samples. NVML's load is of one moment only.
         slowing = min(5, max(1, (now - self.started) / 20))
-        self._read_store()
+        self._read_node_folder()
         sampled = self.cpu_sampling.tick(now, slowing)
         self.memory_sampling.tick(now, slowing)
         self.gpu_sampling.tick(now)
@@ -76,15 +78,16 @@ class NodeWatch:
 
     def end(self, now: float) -> None:
         self.oom.rose()
-        self._read_store()
+        self._read_node_folder()
         # Once the top processes are gone, so is the account of their children's CPU time.
         if self.job.alive():
             self.cpu.sample(now)
             self._add_point(now)
         self._save(now, ended=True)
 
-    def _read_store(self) -> None:
-        """At every tick, since the store is removed as soon as the training ends."""
+    def _read_node_folder(self) -> None:
+        """At every tick, since the folder is removed as soon as the training ends."""
+        self.hooks = hook_records(self.job.folder)
         if self.store and (found := decode.statistics(self.store)):
             saved = round(max(0.0, found.cpu_seconds_saved), 2)
             self.decoded = DecodeRecord(
@@ -115,6 +118,7 @@ class NodeWatch:
             worker_bytes=self.memory.worker_bytes,
             process_bytes=self.memory.process_bytes,
             decode=self.decoded,
+            hooks=self.hooks,
         )
         with suppress(OSError):  # The disk may have room again next time.
             NODE.write(record_path("node"), record)

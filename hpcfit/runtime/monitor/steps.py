@@ -30,7 +30,7 @@ class WaitSample:
 
     def _totals(self) -> tuple[float, float]:
         cpu = time.thread_time() if self.worker else time.process_time()
-        delay = sum(proc.run_queue_seconds(*thread) for thread in self.threads)
+        delay = sum(proc.scheduled_seconds(*thread)[1] for thread in self.threads)
         # Linux's clock ids for a process and for a thread, as clock_getcpuclockid makes them.
         if self.worker:
             cpu += time.clock_gettime(~self.worker << 3 | 2)

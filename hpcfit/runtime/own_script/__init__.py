@@ -2,24 +2,19 @@
 
 import fcntl
 import os
-from functools import partial
-from types import ModuleType
-from typing import Any
 
 from hpcfit.core.cpulist import format_cpus
 from hpcfit.core.gpus import accessible_gpus, device_variables, listed_devices, visible_gpus
-from hpcfit.core.notes import say, warn
+from hpcfit.core.notes import say
 from hpcfit.core.topology import allowed_cpus, read_cores
 from hpcfit.records import variables
 from hpcfit.records.folder import USERS_LOCK
 from hpcfit.records.plan import JobPlan
 from hpcfit.runtime import context, pinning
-from hpcfit.runtime.imports import after_import
 from hpcfit.runtime.locality import Binding, bind_processes
 from hpcfit.runtime.own_script.limits import apply_limits
 from hpcfit.runtime.own_script.masks import shared_cpus
 from hpcfit.runtime.own_script.places import BY_HAND, Place, find_place
-from hpcfit.runtime.wrapping import replacing
 
 
 def fit_process(plan: JobPlan) -> JobPlan:
@@ -32,8 +27,6 @@ def fit_process(plan: JobPlan) -> JobPlan:
         os.environ[variables.PLACE] = _mark(place)
         os.environ.pop(variables.PINNED, None)
         plan = _fit_rank(plan, place) if place else _fit_alone(plan)
-    if variables.PINNED not in os.environ:
-        after_import("torch.distributed.distributed_c10d", partial(_watch_group, plan))
     return plan
 
 
@@ -108,20 +101,7 @@ def _binding(plan: JobPlan, local_rank: int, processes: int, cpus: tuple[int, ..
     return binding
 
 
-def _watch_group(plan: JobPlan, c10d: ModuleType) -> None:
-    initialise = c10d.init_process_group
-
-    @replacing(c10d, "init_process_group")
-    def init_process_group(*args: Any, **kwargs: Any) -> Any:
-        result = initialise(*args, **kwargs)
-        try:
-            _pin_late(plan, c10d.get_rank(), c10d.get_world_size())
-        except Exception as error:
-            warn(f"this rank is not pinned: {error!r}")
-        return result
-
-
-def _pin_late(plan: JobPlan, rank: int, world_size: int) -> None:
+def pin_late(plan: JobPlan, rank: int, world_size: int) -> None:
     """Ranks that a program spawns itself only show their number here."""
     processes, uneven = divmod(world_size, plan.nodes)
     on_all_nodes = (context.number("SLURM_STEP_NUM_NODES") or 1) == plan.nodes

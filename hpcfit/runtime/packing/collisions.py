@@ -8,8 +8,7 @@ from typing import Any
 
 from hpcfit.core.notes import warn
 from hpcfit.records import variables
-from hpcfit.runtime import context
-from hpcfit.runtime.savers import watch_savers
+from hpcfit.runtime import context, writes
 
 # Each file costs a write to the job's folder, and a run's first few tell as much as all.
 _MOST_FILES, _MOST_IN_A_FOLDER = 64, 4
@@ -70,4 +69,4 @@ class _Claims:
 def watch_writes(index: int) -> None:
     claims = _Claims(index)
     sys.addaudithook(claims.audit)
-    watch_savers(claims.written)
+    writes.watchers.append(claims.written)

@@ -19,7 +19,7 @@ from hpcfit.core.notes import warn
 from hpcfit.records import variables
 from hpcfit.records.tuning import TUNE, ScriptProgress, TuneRecord
 from hpcfit.runtime import context
-from hpcfit.runtime.loaders.torch_adapter import ignore_dying_workers
+from hpcfit.runtime.integrations.torch.loader import ignore_dying_workers
 from hpcfit.runtime.messages import own_line
 
 _POLL_SECONDS = 0.2

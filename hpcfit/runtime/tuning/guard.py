@@ -19,9 +19,8 @@ from typing import Any
 from hpcfit.core.notes import say, warn
 from hpcfit.core.units import MIB
 from hpcfit.records import variables
-from hpcfit.runtime import context
-from hpcfit.runtime.savers import watch_savers
-from hpcfit.runtime.wrapping import hidden
+from hpcfit.runtime import context, writes
+from hpcfit.runtime.hooks.wrapping import hidden
 
 # A dataset may be opened for update only to be read, as np.memmap does by default.
 _LARGEST_COPY = 256 * MIB
@@ -203,4 +202,4 @@ def guard_files() -> None:
     if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
         for name in replacements.keys() & vars(accessor).keys():
             setattr(accessor, name, getattr(io if name == "open" else os, name))
-    watch_savers(lambda path: guard.to_write(_full_path(path, follow=True)) or path)
+    writes.watchers.append(lambda path: guard.to_write(_full_path(path, follow=True)) or path)

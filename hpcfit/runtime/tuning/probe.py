@@ -19,7 +19,7 @@ from hpcfit.records import variables
 from hpcfit.records.plan import JobPlan, TuneConfig
 from hpcfit.records.tuning import PROGRESS, ScriptProgress, TuneRecord
 from hpcfit.runtime import context
-from hpcfit.runtime.imports import after_import
+from hpcfit.runtime.hooks.imports import after_import
 from hpcfit.runtime.loaders import learning
 from hpcfit.runtime.loaders.base import BatchStream, Loader, clock
 from hpcfit.runtime.loaders.events import Listener, events
@@ -58,7 +58,6 @@ def start_tuning(plan: JobPlan, config: TuneConfig) -> None:
         ending.allow(to_start)
 
     after_import("torch", on_torch_import)
-    learning.count_backward_calls_and_optimizers()
     clock.precise = True
     events.add(probe)
 

@@ -19,8 +19,8 @@ from hpcfit.records import variables
 from hpcfit.records.tuning import BatchProfile, StepTime
 from hpcfit.runtime import context
 from hpcfit.runtime.boost import decode
+from hpcfit.runtime.integrations.torch.loader import stop_workers, worker_pids
 from hpcfit.runtime.loaders.base import BatchStream, Recipe
-from hpcfit.runtime.loaders.torch_adapter import stop_workers, worker_pids
 from hpcfit.runtime.tuning import ending
 from hpcfit.runtime.tuning.search import Setting, Trial
 from hpcfit.runtime.tuning.worker import Reporting, TimedCollate, bytes_in

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hpcfit.core import proc
 from hpcfit.records.tuning import StageTime
-from hpcfit.runtime.loaders.torch_adapter import wrap_fetching
+from hpcfit.runtime.integrations.torch.loader import wrap_fetching
 from hpcfit.runtime.tuning.stages import leaves, time_stages
 
 
@@ -22,7 +22,7 @@ def _cpu() -> float:
 
 def _queued() -> float:
     """Seconds in the queue for a core. A busy neighbour must not look like slow storage."""
-    return proc.run_queue_seconds("self", threading.get_native_id())
+    return proc.scheduled_seconds("self", threading.get_native_id())[1]
 
 
 def bytes_in(batch: Any) -> int:

@@ -41,11 +41,14 @@ def facts(each):
 
 
 def seen(image):
-    sitk.WriteImage(image, str(copy := boost.files / "copy.nii"))
+    # The writers show the metadata that Python cannot read.
+    copies = [boost.files / f"copy{suffix}" for suffix in (".nii", ".mha", ".nrrd")]
+    for copy in copies:
+        sitk.WriteImage(image, str(copy))
     found = type(image), facts(image), seen_of_array(sitk.GetArrayFromImage(image))
     image[(0,) * image.GetDimension()] = image[tuple(side - 1 for side in image.GetSize())]
     image.SetMetaData("spoilt", "yes")
-    return found, copy.read_bytes()
+    return found, [copy.read_bytes() for copy in copies]
 
 
 def through_a_reader(path, prepare=lambda reader: None):
@@ -73,8 +76,7 @@ def any_volume(suffix, shape, dtype, vector, angle, by_status):
         lambda: through_a_reader(path),
     ):
         result, hit = boost.compare(read, by_status=by_status)
-        # The header of such a file gives metadata that is not text.
-        assert (hit or (vector and suffix == ".nrrd")) and not isinstance(result, Raised)
+        assert hit and not isinstance(result, Raised)
 
 
 def what_passes_through():
@@ -99,7 +101,9 @@ def what_passes_through():
     # A measurement frame is not text, and a writer needs it.
     frame = b"\nmeasurement frame: (0,1,0) (1,0,0) (0,0,1)\nencoding"
     diffusion = Path(written(".nrrd")).read_bytes().replace(b"\nencoding", frame)
-    for each in (path, *detached, str(boost.write(diffusion, ".nrrd"))):
+    with_frame = str(boost.write(diffusion, ".nrrd"))
+    boost.assert_hit(lambda: seen(sitk.ReadImage(with_frame)))
+    for each in (path, *detached):
         result = boost.assert_passes_through(lambda e=each: seen(sitk.ReadImage(e)))
         assert not isinstance(result, Raised), result
 

@@ -3,53 +3,50 @@
 The hooks sit in the libraries that read files, below any transform, so augmentation stays random.
 """
 
-from functools import cache, partial
-from importlib import import_module
-from types import ModuleType
+import os
+from typing import NamedTuple
 
-from hpcfit.runtime.imports import after_import
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from hpcfit.caching.decoded.store import DecodeStatistics
-
-# A library's module, and the module of this package whose `adapt` is called with it.
-READERS = {
-    "PIL.ImageFile": "pillow_reader",
-    "PIL.TiffImagePlugin": "tiff_reader",
-    "PIL.WebPImagePlugin": "webp_reader",
-    "cv2": "opencv_reader",
-    "torchvision.io.image": "torchvision_reader",
-    "numpy": "npz_reader",
-    "nibabel.arrayproxy": "nibabel_reader",
-    "SimpleITK": "simpleitk_reader",
-    "soundfile": "soundfile_reader",
-}
+from hpcfit.core.units import format_size
+from hpcfit.records import variables
+from hpcfit.runtime import context
+from hpcfit.runtime.hooks.log import say_once
 
 
-@cache  # A second call must not wrap the hooks again.
-def install(folder: str, budget_bytes: int) -> None:
-    """Nothing more is loaded until the training imports a reader's library."""
+class DecodeStatistics(NamedTuple):
+    """What the readers of all processes on a node have done, and what their store holds."""
 
-    def adapt(reader: str, library: ModuleType) -> None:
-        from hpcfit.runtime.boost.decode.client import store_client
-
-        client = store_client(folder, budget_bytes)
-        try:
-            import_module(f"{__name__}.{reader}").adapt(library, client)
-        except Exception as error:
-            client.step_aside(library.__name__, error)
-
-    for library, reader in READERS.items():
-        after_import(library, partial(adapt, reader))
+    hits: int
+    misses: int
+    """Reads that were decoded, whether or not the result was stored."""
+    cpu_seconds_saved: float
+    """What the hits had taken to decode, less the time of fetching and storing."""
+    entries: int
+    stored_bytes: int
+    full: bool
+    given_back_bytes: int
 
 
-def statistics(folder: str) -> "DecodeStatistics | None":
-    """None if no hooked reader has read anything on this node."""
+def announce() -> None:
+    if not os.environ.get(variables.NODE_DIR):
+        state = "off, since the job has no folder in this node's /dev/shm"
+    elif budget := context.number(variables.CACHE_BYTES):
+        state = f"keeping decoded files in RAM, up to {format_size(budget)} a node"
+    else:
+        state = "off, since the plan leaves it no memory; see cache_size"
+    say_once(f"boost decode: {state}")
+
+
+def statistics(folder: str) -> DecodeStatistics | None:
+    """Return None if no hooked reader has read anything on this node."""
     from hpcfit.caching.decoded.store import DecodedStore
+    from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED, read_counts
 
+    reads = {key: tally for key, tally in read_counts(folder).items() if ".decode" in key.hook}
+    hits = sum(tally.calls for key, tally in reads.items() if key.event == SERVED)
+    misses = sum(tally.calls for key, tally in reads.items() if key.event == PASSED_ON)
+    saved = sum(tally.nanoseconds for tally in reads.values()) / 1e9
     try:
-        found = DecodedStore(folder, 0).statistics()
+        stored = DecodedStore(folder, 0).statistics()
     except OSError:
         return None
-    return found if found.hits or found.misses or found.full else None
+    return DecodeStatistics(hits, misses, saved, *stored) if hits or misses else None

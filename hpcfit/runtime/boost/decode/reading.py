@@ -5,14 +5,17 @@ None of them raises. The library's own function is called between them, by the h
 
 import hashlib
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from hpcfit.caching.decoded.records import Decoded, StoredRecord
-from hpcfit.runtime.boost.decode.client import StoreClient, UnknownVersion
+from hpcfit.records import variables
+from hpcfit.runtime import context
+from hpcfit.runtime.boost.decode.client import store_client
 from hpcfit.runtime.boost.decode.sources import Source, identify
+from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED
+from hpcfit.runtime.hooks.hook import InstalledHook
 
 _Result = TypeVar("_Result")
 Inputs = tuple[Source | None, Any] | None
@@ -23,31 +26,31 @@ FETCH_NS, FETCH_NS_PER_BYTE = 150_000, 0.6
 # After so many reads in a row that gained nothing, look-ups get a hundredth of the time.
 PATIENCE_READS, PATIENCE_NS = 32, 20_000_000
 _REST = 100
+_NO_ROOM = "no room in the store"
+_NOT_KEPT = "formats or arguments that are not kept"
 # A missing, closed or damaged file is the library's to report, and a missing store nobody's.
 _UNREMARKABLE = (OSError, ValueError, EOFError, MemoryError)
 
 
-def library_build(version: str, oldest: str, newest: str, *files: str) -> tuple[Any, ...]:
+def library_build(version: str, *files: str) -> tuple[Any, ...]:
     """Identify a library, since two builds of one release can decode differently."""
-    low, found, high = (
-        [int(part) for part in re.findall(r"\d+", each)[:2]] for each in (oldest, version, newest)
-    )
-    if not low <= found <= high:
-        raise UnknownVersion(f"it is {version}, and hpcfit knows {oldest} to {newest}")
     return version, [(file, (s := os.stat(file)).st_size, s.st_mtime_ns) for file in files]
 
 
 class HookedReader:
-    def __init__(self, client: StoreClient, library: str, *build: Any) -> None:
-        self.client, self._library = client, library
-        self._salt = ascii((library, build)).encode()
+    def __init__(self, hook: InstalledHook, *build: Any) -> None:
+        self.client = store_client(hook.node_folder, context.number(variables.CACHE_BYTES) or 0)
+        self._hook, self._counts = hook, hook.counts()
+        self._salt = ascii((hook.name, build)).encode()
         self._resting_until = 0.0
-        self._fruitless_reads = self._fruitless_ns = self._uncounted = 0
+        self._fruitless_reads = self._fruitless_ns = 0
 
     def look_up(self, inputs: Callable[..., Inputs], /, *args: Any, **kwargs: Any) -> "Lookup":
         """`inputs` gets the other arguments, and returns None to leave a read to the library."""
         if time.monotonic() < self._resting_until:
-            self._uncounted += 1
+            self._counts.add(
+                (self._hook.name, PASSED_ON, "not looked up, as recent reads gained nothing")
+            )
             return Lookup(self)
         try:
             started = time.thread_time_ns()
@@ -59,14 +62,16 @@ class HookedReader:
                 return _KeyedLookup(self, key, source, identity, key_ns)
         except Exception as error:
             self.failed(error)
+        self._counts.add((self._hook.name, PASSED_ON, _NOT_KEPT))
         return Lookup(self)
 
     def failed(self, error: Exception) -> None:
         if not isinstance(error, _UNREMARKABLE):
             self._resting_until = float("inf")
-            self.client.step_aside(self._library, error)
+            self._hook.failed(error)
 
-    def ended(self, *, hit: bool, useful: bool, saved_ns: int) -> None:
+    def ended(self, *, miss: str = "", useful: bool, saved_ns: int) -> None:
+        """`miss` is the reason why a read was not served."""
         if useful:
             self._fruitless_reads = self._fruitless_ns = 0
         else:
@@ -75,11 +80,7 @@ class HookedReader:
             if self._fruitless_reads > PATIENCE_READS and self._fruitless_ns > PATIENCE_NS:
                 rest = _REST * self._fruitless_ns / self._fruitless_reads / 1e9
                 self._resting_until = max(self._resting_until, time.monotonic() + rest)
-        skipped, self._uncounted = self._uncounted, 0
-        try:
-            self.client.store.count(hit, skipped + (not hit), saved_ns)
-        except Exception as error:
-            self.failed(error)
+        self._counts.add((self._hook.name, PASSED_ON if miss else SERVED, miss), 1, saved_ns)
 
 
 class Lookup:
@@ -115,24 +116,28 @@ class _KeyedLookup(Lookup):
         self._spent_ns += self._decoding_since - started
         if found is None:
             return None
-        self._reader.ended(hit=True, useful=True, saved_ns=found[1] - self._spent_ns)
+        self._reader.ended(useful=True, saved_ns=found[1] - self._spent_ns)
         return found[0]
 
     def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> None:
         started, stored = time.thread_time_ns(), False
         decode_ns = started - self._decoding_since
+        miss = _NOT_KEPT
         try:
-            decoded = describe(*args)
-            if (
-                decoded
-                and decode_ns > 2 * self._key_ns + FETCH_NS + FETCH_NS_PER_BYTE * decoded.size
-            ):
-                checked = decoded._replace(chunks=self._if_unchanged(decoded))
-                stored = self._reader.client.put(self._key, checked, decode_ns)
+            if self._reader.client.is_full():  # Describing can take as long as decoding.
+                miss = _NO_ROOM
+            elif decoded := describe(*args):
+                miss = "quicker to decode than to fetch"
+                if decode_ns > 2 * self._key_ns + FETCH_NS + FETCH_NS_PER_BYTE * decoded.size:
+                    checked = decoded._replace(chunks=self._if_unchanged(decoded))
+                    miss = _NO_ROOM
+                    stored = self._reader.client.put(self._key, checked, decode_ns)
         except Exception as error:
             self._reader.failed(error)
         spent_ns = self._spent_ns + time.thread_time_ns() - started
-        self._reader.ended(hit=False, useful=stored, saved_ns=-spent_ns)
+        self._reader.ended(
+            miss="first reads" if stored else miss, useful=stored, saved_ns=-spent_ns
+        )
 
     def _if_unchanged(self, decoded: Decoded) -> Iterator[bytes | memoryview]:
         yield from decoded.chunks

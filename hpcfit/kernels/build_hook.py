@@ -1,0 +1,28 @@
+"""The step of `pip install` that builds the kernels, if there is a compiler."""
+
+import runpy
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class BuildKernels(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        sources = Path(self.root, "hpcfit", "kernels")
+        builder, editable = runpy.run_path(str(sources / "build.py")), version == "editable"
+        self._scratch = tempfile.TemporaryDirectory()
+        try:
+            library = builder["build"](sources if editable else Path(self._scratch.name))
+        except builder["BuildError"] as error:
+            self.app.display_warning(f"hpcfit is installed without its vector kernels: {error}")
+            return
+        if not editable:
+            build_data["force_include"][str(library)] = f"hpcfit/kernels/{library.name}"
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()

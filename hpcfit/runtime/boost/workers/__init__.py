@@ -1,1 +1,0 @@
-"""A DataLoader whose number of workers follows the training's need."""

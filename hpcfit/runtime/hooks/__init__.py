@@ -1,0 +1,1 @@
+"""Patching libraries as they are imported, and counting, comparing and stepping aside."""

@@ -1,0 +1,142 @@
+"""The table of hooks: every place where hpcfit patches a library in a training's process.
+
+A hook's adapter is a module of this package. It is loaded when the training imports the library.
+"""
+
+import os
+from collections.abc import Callable
+
+from hpcfit.records import variables
+from hpcfit.records.plan import JobPlan
+from hpcfit.runtime import system_limits
+from hpcfit.runtime.hooks.hook import Hook, Releases, disabled_names, install_hooks
+
+# A hook that uses a library's private names, or that stands in for its work, leaves other releases
+# alone. One that only wraps a public function stays on, since jobs would lose work without it.
+TORCH = Releases("torch", "2.1", "2.16", version_in="torch.version")
+PUBLIC_TORCH = TORCH._replace(version_in=None)
+PILLOW = Releases("Pillow", "9.5", "13.0", version_in="PIL")
+OPENCV = Releases("OpenCV", "4.5", "5.1", version_in="cv2")
+SIMPLEITK = Releases("SimpleITK", "2.3", "2.6", version_in="SimpleITK")
+NUMBA = Releases("Numba", "0.68", "0.68")
+PYTHON = Releases("Python", "3.10", "3.14")
+# These two are bounded by the source of each function that is replaced.
+BATCHGENERATORSV2 = Releases("batchgeneratorsv2", "0.2", "0.3.6")
+ACVL_UTILS = Releases("acvl-utils", "0.2.3", "0.2.6")
+
+_SPATIAL = ("batchgeneratorsv2.transforms.spatial.spatial",)
+_AUGMENTERS = tuple(
+    f"batchgenerators.dataloading.{kind}_threaded_augmenter"
+    for kind in ("nondet_multi", "multi", "single")
+)
+
+
+def _always(plan: JobPlan) -> bool:
+    return True
+
+
+def _times_steps(plan: JobPlan) -> bool:
+    return bool(
+        plan.tuning or plan.monitor or plan.requeue_mode != "off" or "workers" in plan.boost
+    )
+
+
+def _watches_writes(plan: JobPlan) -> bool:
+    return bool(plan.tuning or (plan.runs > 1 and not plan.program))
+
+
+def _gets_notice(plan: JobPlan) -> bool:
+    return variables.ALL_SIGNALLED in os.environ
+
+
+def _boosts(part: str) -> Callable[[JobPlan], bool]:
+    return lambda plan: part in plan.boost
+
+
+def _decodes(plan: JobPlan) -> bool:
+    has_memory = os.environ.get(variables.CACHE_BYTES, "0") != "0"
+    return "decode" in plan.boost and has_memory and bool(os.environ.get(variables.NODE_DIR))
+
+
+# fmt: off
+LOADER_HOOKS = (
+    Hook("torch.loader", ("torch.utils.data.dataloader",), "torch.loader:adapt", TORCH, _always),
+    Hook("torchdata.loader", ("torchdata.stateful_dataloader.stateful_dataloader",),
+         "torchdata:adapt", Releases("torchdata", "0.11", "0.11"), _always),
+    Hook("batchgenerators.loader", _AUGMENTERS,
+         "batchgenerators:adapt", Releases("batchgenerators", "0.25", "0.25"), _always),
+    Hook("dali.loader", ("nvidia.dali.plugin.pytorch",),
+         "dali:adapt", Releases("DALI", "2.4", "2.4"), _always),
+)
+HOOKS = (
+    *LOADER_HOOKS,
+    # Steps, ranks and signals.
+    Hook("torch.optimizer", ("torch.optim.optimizer",),
+         "torch.learning:watch_optimizers", PUBLIC_TORCH._replace(oldest="2.3"), _times_steps),
+    Hook("torch.backward", ("torch.autograd",),
+         "torch.learning:count_backward_calls", PUBLIC_TORCH, lambda plan: plan.tuning),
+    Hook("torch.process_group", ("torch.distributed.distributed_c10d",),
+         "torch.distributed:watch_group", PUBLIC_TORCH, _always),
+    Hook("torch.launcher", ("torch.distributed.launcher.api",),
+         "torch.distributed:watch_launcher", PUBLIC_TORCH, lambda plan: not plan.own_script),
+    Hook("torch.worker_signals", ("torch.utils.data._utils.signal_handling",),
+         "torch.loader:take_sigterm_in_python", TORCH, _gets_notice),
+    Hook("python.queue", ("queue",), "python:watch_queues", PYTHON, _times_steps),
+    # What frameworks need in order to behave in a job as they do under `python`.
+    Hook("accelerate.state", ("accelerate.state",),
+         "accelerate:adapt", Releases("accelerate", "1.16", "1.16"), _always),
+    Hook("hydra.run_dir", ("hydra.core.utils",),
+         "hydra:adapt", Releases("Hydra", "1.3", "1.3"), _always),
+    Hook("numba.threads", ("numba",), "numba:lift_cap", NUMBA, _always, early=True),
+    Hook("numba.threads", ("numba.np.ufunc.parallel",), "numba:adapt", NUMBA, _always),
+    Hook("lightning.requeue", ("lightning.pytorch", "pytorch_lightning"), "lightning:adapt",
+         Releases("Lightning", "2.6", "2.6"), lambda plan: plan.requeue_mode == "lightning"),
+    # Files that compiled code writes.
+    Hook("torch.save", ("torch.serialization",), "savers:adapt", PUBLIC_TORCH, _watches_writes),
+    Hook("safetensors.save", ("safetensors.torch", "safetensors.numpy"),
+         "savers:adapt", Releases("safetensors", "0.8", "0.8"), _watches_writes),
+    Hook("opencv.save", ("cv2",),
+         "savers:adapt", OPENCV._replace(version_in=None), _watches_writes),
+    Hook("simpleitk.save", ("SimpleITK",),
+         "savers:adapt", SIMPLEITK._replace(version_in=None), _watches_writes),
+    # Boost's decode.
+    Hook("pillow.decode", ("PIL.ImageFile",), "pillow.decode:adapt", PILLOW, _decodes),
+    Hook("pillow.decode", ("PIL.TiffImagePlugin",), "pillow.tiff:adapt", PILLOW, _decodes),
+    Hook("pillow.decode", ("PIL.WebPImagePlugin",), "pillow.webp:adapt", PILLOW, _decodes),
+    Hook("opencv.decode", ("cv2",), "opencv:adapt", OPENCV, _decodes),
+    Hook("torchvision.decode", ("torchvision.io.image",), "torchvision:adapt",
+         Releases("torchvision", "0.16", "0.29", version_in="torchvision.version"), _decodes),
+    Hook("numpy.decode", ("numpy",), "numpy:adapt",
+         Releases("NumPy", "1.23", "2.5", version_in="numpy"), _decodes),
+    Hook("nibabel.decode", ("nibabel.arrayproxy",), "nibabel:adapt",
+         Releases("nibabel", "5.0", "5.5", version_in="nibabel"), _decodes),
+    Hook("simpleitk.decode", ("SimpleITK",), "simpleitk:adapt", SIMPLEITK, _decodes),
+    Hook("soundfile.decode", ("soundfile",), "soundfile:adapt",
+         Releases("soundfile", "0.12", "0.14", version_in="soundfile"), _decodes),
+    # Boost's allocator and kernels.
+    Hook("torch.shared_memory", ("torch",),
+         "torch.shared_memory:adapt", TORCH, _boosts("allocator")),
+    Hook("torch.grid_sample", ("torch",), "torch.grid_sample:adapt", TORCH, _boosts("kernels")),
+    Hook("batchgeneratorsv2.labels", _SPATIAL,
+         "batchgeneratorsv2.labels:adapt", BATCHGENERATORSV2, _boosts("kernels")),
+    Hook("batchgeneratorsv2.affine", _SPATIAL,
+         "batchgeneratorsv2.affine:adapt", BATCHGENERATORSV2, _boosts("kernels")),
+    Hook("batchgeneratorsv2.grid", _SPATIAL,
+         "batchgeneratorsv2.grid:adapt_conversion", BATCHGENERATORSV2, _boosts("kernels")),
+    Hook("batchgeneratorsv2.outside", _SPATIAL,
+         "batchgeneratorsv2.grid:adapt_mask", BATCHGENERATORSV2, _boosts("kernels")),
+    Hook("acvl_utils.pad", ("acvl_utils.cropping_and_padding.bounding_boxes",),
+         "acvl_utils:adapt", ACVL_UTILS, _boosts("kernels")),
+)
+# These two are for every Python of the job, since the launcher needs them as much as the ranks.
+PROCESS_HOOKS = (
+    Hook("python.signal", ("signal",), "python:shield_from_notice", PYTHON, _gets_notice),
+    Hook("python.sockets", ("multiprocessing.util",),
+         "python:use_short_folder", PYTHON, lambda plan: system_limits.is_tmpdir_too_long()),
+)
+# fmt: on
+ALL_HOOKS = (*HOOKS, *PROCESS_HOOKS)
+
+
+def install(hooks: tuple[Hook, ...], plan: JobPlan) -> None:
+    install_hooks(hooks, __name__, plan, disabled_names(ALL_HOOKS))

@@ -1,0 +1,1 @@
+"""The kernels for the spatial augmentation of batchgeneratorsv2, which nnU-Net uses."""

@@ -1,0 +1,163 @@
+"""Pillow's JPEG, PNG and compressed TIFF.
+
+Only the decoder is replaced, which turns the file's bytes into pixels. Pillow still opens the file,
+checks its size, and handles drafts, frames, palettes, EXIF and what follows the pixels.
+"""
+
+import sys
+import threading
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from hpcfit.caching.decoded.records import Decoded, StoredRecord
+from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, Lookup, library_build
+from hpcfit.runtime.boost.decode.sources import OpenFile, descriptor, whole_file
+from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.wrapping import replacing
+
+_CODECS = {
+    "PIL.JpegImagePlugin.JpegImageFile": "jpeg",
+    "PIL.MpoImagePlugin.MpoImageFile": "jpeg",
+    "PIL.PngImagePlugin.PngImageFile": "zip",
+    "PIL.TiffImagePlugin.TiffImageFile": "libtiff",
+}
+# The modes that survive the raw codec, and their bytes a pixel. Pillow itself spends 4 on RGB.
+_PIXEL_BYTES = {"L": 1, "P": 1, "LA": 2, "I;16": 2, "I;16B": 2, "RGB": 3, "YCbCr": 3}
+_PIXEL_BYTES |= dict.fromkeys(("RGBA", "CMYK", "I", "F"), 4)
+_CHUNK_BYTES = 256 * 1024  # So that pixels pass through the CPU's cache, and not through RAM twice.
+_PNG_CHUNK_LEFT = "_PngImageFile__idat"
+_loading = threading.local()
+
+
+def pillow_build() -> tuple[Any, ...]:
+    core = sys.modules["PIL.Image"].core
+    return library_build(sys.modules["PIL"].__version__, core.__file__)
+
+
+def adapt(image_file: Any, hook: InstalledHook) -> None:
+    reader = HookedReader(hook, pillow_build())
+    get_decoder = image_file.Image._getdecoder
+
+    @replacing(image_file.Image, "_getdecoder")
+    def get_stand_in(mode: str, decoder_name: str, args: Any, extra: Any = ()) -> Any:
+        decoder = get_decoder(mode, decoder_name, args, extra)
+        image = vars(_loading).pop("image", None)
+        if image is None or _CODECS[_class_name(image)] != decoder_name:
+            return decoder
+        return _Decoder(decoder, reader, image)
+
+    announce(image_file.ImageFile, "load")
+
+
+def _class_name(image: Any) -> str:
+    return f"{type(image).__module__}.{type(image).__qualname__}"
+
+
+def announce(owner: Any, name: str) -> None:
+    """Make a method tell `_getdecoder` which image it is loading."""
+    original = getattr(owner, name)
+
+    @replacing(owner, name)
+    def load(self: Any) -> Any:
+        if not getattr(self, "tile", None) or _class_name(self) not in _CODECS:
+            return original(self)
+        _loading.image = self
+        try:
+            return original(self)
+        finally:
+            _loading.image = None
+
+
+class _Decoder:
+    """On a hit it claims to read the file itself, and is done at once."""
+
+    def __init__(self, decoder: Any, reader: HookedReader, image: Any) -> None:
+        self._decoder, self._reader, self._image = decoder, reader, image
+        self._lookup = Lookup(reader)
+        self._ending: tuple[Any, ...] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._decoder, name)
+
+    @property
+    def pulls_fd(self) -> bool:
+        return bool(self._ending or self._decoder.pulls_fd)
+
+    def setimage(self, pixels: Any, extents: Any = None) -> None:
+        self._decoder.setimage(pixels, extents)
+        self._lookup = self._reader.look_up(_of_image, self._image, extents)
+        self._ending = self._lookup.fetch(partial(_fill, pixels))
+
+    def setfd(self, file: Any) -> None:
+        if not self._ending:
+            self._decoder.setfd(file)
+
+    def decode(self, data: Any) -> Any:
+        if self._ending:
+            result, position, chunk_left = self._ending
+            if position is not None:
+                self._image.fp.seek(position)
+            if chunk_left is not None:
+                setattr(self._image, _PNG_CHUNK_LEFT, chunk_left)
+            return result
+        result = self._decoder.decode(data)
+        if result[0] < 0 <= result[1]:  # It is done, and met no error.
+            self._lookup.keep(_describe, self._image, result)
+        return result
+
+
+def _of_image(image: Any, extents: Any) -> Inputs:
+    pixels, (codec, _, offset, args) = image.im, image.tile[0]
+    if len(image.tile) != 1 or extents != (0, 0, *pixels.size) or not _row_bytes(pixels):
+        return None
+    if codec == "zip" and image.png.im_n_frames is not None:  # Frames build on each other.
+        return None
+    if vars(image).keys() & {"load_read", "load_seek"}:
+        return None
+    # libtiff reads from the descriptor, behind the back of any buffer.
+    fd = descriptor(image.fp) if codec == "libtiff" else None
+    source = whole_file(image.fp) if fd is None else OpenFile(fd)
+    layout = image.mode, pixels.mode, pixels.size, offset, getattr(image, _PNG_CHUNK_LEFT, None)
+    # PNG's decoder ignores some damage under this setting, or when it is fed in other portions.
+    feeding = bool(sys.modules["PIL.ImageFile"].LOAD_TRUNCATED_IMAGES), image.decodermaxblock
+    return source, (codec, args, image.decoderconfig, layout, feeding)
+
+
+def _row_bytes(pixels: Any) -> int:
+    width: int = pixels.size[0]
+    return (width + 7) // 8 if pixels.mode == "1" else width * _PIXEL_BYTES.get(pixels.mode, 0)
+
+
+def _describe(image: Any, result: tuple[int, int]) -> Decoded | None:
+    if hasattr(image, "_ended"):  # A truncated JPEG, to which Pillow has added an end.
+        return None
+    codec, pixels = image.tile[0][0], image.im
+    position = None if codec == "libtiff" else image.fp.tell()
+    chunk_left = getattr(image, _PNG_CHUNK_LEFT) if codec == "zip" else None
+    size = _row_bytes(pixels) * pixels.size[1]
+    return Decoded((result, position, chunk_left), size, _rows(pixels))
+
+
+def _rows(pixels: Any) -> Iterator[bytes]:
+    encoder = sys.modules["PIL.Image"].core.raw_encoder(pixels.mode, pixels.mode)
+    encoder.setimage(pixels, (0, 0, *pixels.size))
+    status = 0
+    while not status:
+        _, status, data = encoder.encode(max(_CHUNK_BYTES, 4 * pixels.size[0]))
+        yield data
+
+
+def _fill(pixels: Any, record: StoredRecord) -> tuple[Any, ...]:
+    """If this fails halfway, the real decoder writes every pixel again."""
+    decoder = sys.modules["PIL.Image"].core.raw_decoder(pixels.mode, pixels.mode)
+    decoder.setimage(pixels, (0, 0, *pixels.size))
+    row = _row_bytes(pixels)
+    buffer = memoryview(bytearray(min(record.size, max(1, _CHUNK_BYTES // row) * row)))
+    for at in range(0, record.size, len(buffer)):
+        rows = buffer[: record.size - at]
+        record.read_into(rows, at)
+        result = decoder.decode(rows)
+    if result != (-1, 0):
+        raise RuntimeError(f"the raw decoder returned {result}")
+    return tuple(record.description)

@@ -1,0 +1,115 @@
+"""SimpleITK's `ReadImage` and `ImageFileReader`, for volumes that are one compressed file.
+
+ITK gives an image metadata that Python can neither read nor set, so an image cannot be rebuilt.
+The store keeps the file uncompressed instead, and ITK itself reads that from memory.
+"""
+
+import bz2
+import gzip
+import os
+import re
+import zlib
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from hpcfit.caching.decoded.records import Decoded, RecordGone, StoredRecord
+from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
+from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.wrapping import replacing
+
+_MHA_END = b"\nElementDataFile = LOCAL\n"
+_NRRD_ENCODING = re.compile(rb"\nencoding: (gz|bz)\w*(?=\n)")
+# The voxels of such a file are elsewhere, or do not start right after its header.
+_INDIRECT = re.compile(rb"\n(data ?file|(line|byte) ?skip|HeaderSize)", re.IGNORECASE)
+
+
+def adapt(sitk: Any, hook: InstalledHook) -> None:
+    reader = HookedReader(hook, library_build(sitk.__version__))
+    original = sitk.ImageFileReader.Execute
+
+    def read_copy(options: Any, record: StoredRecord) -> Any:
+        copy = sitk.ImageFileReader()
+        copy.SetOutputPixelType(options.GetOutputPixelType())
+        copy.SetImageIO(options.GetImageIO())
+        with open(os.memfd_create("hpcfit"), "wb", buffering=0) as file:
+            _copy_record(record, file.fileno())
+            copy.SetFileName(_name_for(file.fileno(), reader.client.store.folder, record))
+            return original(copy)
+
+    @replacing(sitk.ImageFileReader, "Execute")
+    def execute(self: Any) -> Any:
+        lookup = reader.look_up(_of_reader, sitk, self)
+        if (image := lookup.fetch(partial(read_copy, self))) is None:
+            image = original(self)
+            lookup.keep(_uncompressed, self.GetFileName())
+        else:
+            self.ReadImageInformation()  # The reader answers questions about its last file.
+        return image
+
+
+def _of_reader(sitk: Any, reader: Any) -> Inputs:
+    path = reader.GetFileName()
+    watched = any(map(reader.HasCommand, range(sitk.sitkAnyEvent, sitk.sitkUserEvent + 1)))
+    if watched or reader.GetDebug() or reader.GetExtractSize() or not _is_self_contained(path):
+        return None
+    options = reader.GetOutputPixelType(), reader.GetImageIO(), reader.GetExtractIndex()
+    return path, (path.rpartition(".")[2], options)
+
+
+def _is_self_contained(path: str) -> bool:
+    """Whether the voxels are compressed, and in the same file as the header."""
+    if path.endswith(".nii.gz"):
+        return not os.path.exists(path[:-3])  # ITK would take the voxels from that.
+    if not path.endswith((".mha", ".nrrd")) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        header, end, _ = file.read(1 << 16).partition(_header_end(path))
+    if not end or _INDIRECT.search(header):
+        return False
+    if path.endswith(".mha"):
+        return b"\nCompressedData = True\n" in header + end
+    return bool(_NRRD_ENCODING.search(header + end))
+
+
+def _header_end(path: str) -> bytes:
+    return _MHA_END if path.endswith(".mha") else b"\n\n"
+
+
+def _uncompressed(path: str) -> Decoded | None:
+    with open(path, "rb") as file:
+        content = file.read()
+    with suppress(zlib.error):  # ITK forgives some damage, and must then read the file each time.
+        if path.endswith(".nii.gz"):
+            return _decoded(".nii", gzip.decompress(content))
+        header, end, voxels = content.partition(_header_end(path))
+        header += end
+        if path.endswith(".mha"):
+            header = header.replace(b"\nCompressedData = True\n", b"\nCompressedData = False\n")
+            header = re.sub(rb"\nCompressedDataSize = \d+", b"", header)
+            return _decoded(".mha", header, zlib.decompress(voxels))
+        library: Any = gzip if _NRRD_ENCODING.findall(header) == [b"gz"] else bz2
+        header = _NRRD_ENCODING.sub(b"\nencoding: raw", header)
+        return _decoded(".nrrd", header, library.decompress(voxels))
+    return None
+
+
+def _decoded(suffix: str, *parts: bytes) -> Decoded:
+    return Decoded(suffix, sum(map(len, parts)), parts)
+
+
+def _copy_record(record: StoredRecord, target: int) -> None:
+    at, end = record.start, record.start + record.size
+    while at < end:
+        if not (sent := os.sendfile(target, record.fd, at, end - at)):
+            raise RecordGone
+        at += sent
+    record.check()  # ITK must not see a record that was given back meanwhile.
+
+
+def _name_for(fd: int, folder: str, record: StoredRecord) -> str:
+    """Give a descriptor a name with the suffix that ITK goes by. Every process can use it."""
+    name = f"{folder}/descriptor-{fd}{record.description}"
+    with suppress(FileExistsError):
+        os.symlink(f"/proc/self/fd/{fd}", name)
+    return name

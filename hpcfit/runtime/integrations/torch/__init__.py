@@ -1,0 +1,1 @@
+"""The hooks in torch. Its private names appear in this folder alone."""

@@ -1,0 +1,191 @@
+"""Letting a worker use its batches' shared memory again.
+
+torch makes a new file in /dev/shm for each tensor of each batch, whose pages the kernel must find,
+zero and free. Here a worker keeps such a file, and sends it with a lock on it. The kernel drops
+that lock once no process has the tensor any more, however it was passed on or forked.
+"""
+
+import fcntl
+import mmap
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from multiprocessing import reduction
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+from torch.utils.data._utils import collate
+
+from hpcfit.core.units import GIB, MIB
+from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED
+from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.wrapping import hidden, replacing
+from hpcfit.runtime.integrations.batchgenerators import in_producer
+from hpcfit.runtime.integrations.torch.loader import in_worker
+
+_torch: Any = torch
+_reductions: Any = reductions
+_collate: Any = collate
+_LEAST_BYTES = MIB // 4
+_MOST_SEGMENTS = 16
+# A segment is given up once so many allocations in a row had no use for it.
+_PATIENCE = 16
+
+
+def _tensors_on(storage: Any) -> int:
+    """Count the tensors that hold a storage in this process."""
+    return int(_torch._C._storage_Use_Count(storage._cdata)) - 1
+
+
+class _Segment:
+    def __init__(self, size: int) -> None:
+        self.storage = _torch.UntypedStorage._new_using_fd_cpu(size)
+        self.fd, self.size = self.storage._share_fd_cpu_()
+        self.passed_over = 0
+        self._own_holders = self._holders()
+
+    def _holders(self) -> tuple[int, int]:
+        """Python code can hold the storage itself, without any tensor."""
+        return _tensors_on(self.storage), sys.getrefcount(self.storage)
+
+    def is_free(self) -> bool:
+        if self._holders() != self._own_holders:
+            return False
+        try:
+            fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+        fcntl.flock(self.fd, fcntl.LOCK_UN)
+        return True
+
+    def send(self) -> tuple[Any, ...]:
+        """What torch would pickle, but with a description of the file that is the receiver's."""
+        fd = os.open(f"/proc/self/fd/{self.fd}", os.O_RDWR)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_SH)
+            handle = reduction.DupFd(fd)
+        finally:
+            os.close(fd)
+        return _reductions.rebuild_storage_fd, (type(self.storage), handle, self.size)
+
+
+class _Segments:
+    """Those of the one thread that first asks for them."""
+
+    def __init__(self, hook: InstalledHook) -> None:
+        self._name, self._counts = hook.name, hook.counts()
+        self.kept: list[_Segment] = []
+        self._thread: int | None = None
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self.kept, self._thread = [], None
+
+    def get(self, size: int) -> _Segment | None:
+        if size < _LEAST_BYTES or not (in_worker() or in_producer()):
+            return None
+        self._thread = self._thread or threading.get_ident()
+        strategy = _torch.multiprocessing.get_sharing_strategy()
+        if self._thread != threading.get_ident() or strategy != "file_descriptor":
+            self._counts.add((self._name, PASSED_ON, "another thread or sharing strategy"))
+            return None
+        found = next((each for each in self.kept if each.size == size and each.is_free()), None)
+        for each in self.kept:
+            each.passed_over = 0 if each is found else each.passed_over + 1
+        # Where batches vary in size, a free segment would only hold memory.
+        self.kept = [
+            each
+            for each in self.kept
+            if each.passed_over < _PATIENCE and (found or each.size == size or not each.is_free())
+        ]
+        if found:
+            self._counts.add((self._name, SERVED, ""), 1, int(size * _new_memory_cost()))
+        elif len(self.kept) < _MOST_SEGMENTS and _has_room(size):
+            self.kept = [*self.kept, found := _Segment(size)]
+            self._counts.add((self._name, PASSED_ON, "no free memory of that size yet"))
+        else:
+            self._counts.add((self._name, PASSED_ON, "no room to keep more"))
+        return found
+
+
+@cache
+def _new_memory_cost() -> float:
+    """Measure the nanoseconds for each byte that new shared memory takes beyond used memory."""
+    zeros, times = bytes(_LEAST_BYTES), [time.thread_time_ns()]
+    with mmap.mmap(-1, len(zeros)) as memory:
+        for _ in range(2):
+            memory[:] = zeros
+            times.append(time.thread_time_ns())
+    return max(0, 2 * times[1] - times[0] - times[2]) / len(zeros)
+
+
+def _has_room(size: int) -> bool:
+    """Kept segments are about half as many again as those on their way."""
+    space = os.statvfs("/dev/shm")
+    return space.f_bavail * space.f_frsize > GIB + 16 * size
+
+
+def adapt(module: Any, hook: InstalledHook) -> None:
+    allocate, stack = _torch.UntypedStorage._new_shared, _collate.collate_tensor_fn.__code__
+    reduce_tensor, reduce_storage = _reductions.reduce_tensor, _reductions.reduce_storage
+    _tensors_on(_torch.UntypedStorage(1))  # Fails now with a torch that cannot tell.
+    # A worker collates in one thread, and sends its batches from another.
+    collated, moved = _Segments(hook), _Segments(hook)
+
+    @contextmanager
+    def stepping_aside() -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RuntimeError):
+            pass  # There is no shared memory or descriptor left, which is for torch to report.
+        except Exception as error:
+            hook.failed(error)
+
+    @replacing(_torch.UntypedStorage, "_new_shared")
+    def new_shared(size: int, *, device: Any = "cpu") -> Any:
+        """Only torch's own collate function gets used memory, since it overwrites every byte."""
+        typed = sys._getframe(1)
+        if typed.f_back and typed.f_back.f_code is stack:
+            with stepping_aside():
+                if torch.device(device).type == "cpu" and (segment := collated.get(size)):
+                    return segment.storage
+        return allocate(size, device=device)
+
+    @hidden
+    def move_and_reduce(tensor: Any) -> Any:
+        """Move another collate function's tensor to a segment, as torch would to new memory."""
+        with stepping_aside():
+            if _is_alone_in_private_memory(tensor) and (
+                segment := moved.get(tensor.untyped_storage().nbytes())
+            ):
+                segment.storage.copy_(tensor.untyped_storage())
+                layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+                tensor.data = tensor.new_empty(0).set_(segment.storage, *layout)
+        return reduce_tensor(tensor)
+
+    @hidden
+    def send_with_lock(storage: Any) -> Any:
+        for segment in (*collated.kept, *moved.kept):
+            if segment.storage._cdata == storage._cdata:
+                with stepping_aside():
+                    return segment.send()
+                segment.size = -1  # It leaves without a lock, so it must never be used again.
+        return reduce_storage(storage)
+
+    _torch.UntypedStorage._new_shared = staticmethod(_torch.UntypedStorage._new_shared)
+    reduction.register(torch.Tensor, move_and_reduce)
+    reduction.register(_torch.UntypedStorage, send_with_lock)
+
+
+def _is_alone_in_private_memory(tensor: Any) -> bool:
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested:
+        return False
+    special = tensor.requires_grad or tensor.is_quantized or tensor.is_inference()
+    if special or tensor.is_conj() or tensor.is_neg() or any(getattr(tensor, "names", ())):
+        return False
+    return not tensor.is_shared() and _tensors_on(tensor.untyped_storage()) == 1

@@ -1,0 +1,42 @@
+"""Choosing who listens to the events of a job's loaders."""
+
+from hpcfit.records.plan import JobPlan
+from hpcfit.runtime import context
+from hpcfit.runtime.loaders.events import events
+from hpcfit.runtime.loaders.unknown import watch_optimizers
+from hpcfit.runtime.loaders.workers import GroupCheck, WorkersCheck
+
+
+def add_listeners(plan: JobPlan) -> None:
+    if plan.tuning or plan.monitor or plan.requeue_mode == "restart" or "workers" in plan.boost:
+        watch_optimizers()
+    if plan.tuning:
+        return  # It measures the script as it is.
+    if "workers" in plan.boost:
+        from hpcfit.runtime.boost.workers import AdaptingWorkers
+
+        events.add(AdaptingWorkers(plan))
+    elif plan.override_workers:
+        from hpcfit.runtime.loaders.override import WorkersOverride
+
+        events.add(WorkersOverride(plan))
+    events.add(WorkersCheck(plan))
+    if context.world_size() > 1 and context.rank() == 0 and not plan.own_script:
+        events.add(GroupCheck())
+    if plan.requeue_mode != "off" or plan.runs:
+        _watch_attempts(plan)
+    if plan.monitor:
+        from hpcfit.runtime.monitor.listener import Recording
+
+        events.add(Recording(plan))
+
+
+def _watch_attempts(plan: JobPlan) -> None:
+    from hpcfit.runtime.loaders import attempts
+
+    if plan.requeue_mode == "restart":
+        events.add(attempts.Restart())
+    if plan.requeue_mode != "off":
+        attempts.watch_progress()
+    if plan.first_run_alone and plan.runs:
+        events.add(attempts.FirstBatch())

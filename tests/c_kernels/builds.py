@@ -1,0 +1,43 @@
+"""Building the kernels for a comparison, and running one in a process of its own."""
+
+import os
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+from support import ROOT
+
+from hpcfit.kernels import build
+
+SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-O1"
+WARNINGS = "-Wall", "-Wextra", "-Werror"
+_folders = []
+
+
+@cache
+def built(compiler, *flags):
+    _folders.append(tempfile.TemporaryDirectory())
+    with mock.patch.dict(os.environ, CC=compiler):
+        return build.build(Path(_folders[-1].name), [*WARNINGS, *flags])
+
+
+def compare(python, script, kind, *arguments):
+    """`kind` is a compiler's name, or `sanitized` for GCC with both sanitizers."""
+    env = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}", "OMP_NUM_THREADS": "1"}
+    if kind == "sanitized":
+        # The C++ library must be there from the start, for the sanitizer to wrap exceptions.
+        env["LD_PRELOAD"] = "libasan.so.8 libubsan.so.1 libstdc++.so.6"
+        env["ASAN_OPTIONS"] = "detect_leaks=0:alloc_dealloc_mismatch=0:verify_asan_link_order=0"
+    library = built("gcc", *SANITIZERS) if kind == "sanitized" else built(kind)
+    command = [python, script, library, *arguments]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-6000:]
+    return done.stdout
+
+
+def served(output):
+    """How many cases of each name the kernels computed, rather than declined."""
+    rows = (line.rsplit(" ", 2) for line in output.splitlines())
+    return {name: int(number) for name, outcome, number in rows if outcome == "served"}
