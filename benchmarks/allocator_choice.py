@@ -1,4 +1,4 @@
-"""The speed and peak memory of what `allocator` chooses among, on nnU-Net's augmentation.
+"""The speed and peak memory of what `allocator` chooses among, on nnU-Net's loader with kernels.
 
 Other allocators are measured if the dynamic linker finds them, as through LD_LIBRARY_PATH.
 """
@@ -7,7 +7,8 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from boost_setup import PYTHON, dataset, installed, options, rate, trained
+from boost_nnunet import cases, train
+from boost_setup import PYTHON, installed, options
 from harness import ENV, compare
 
 KEPT = str(256 << 20)
@@ -27,16 +28,16 @@ def loads(variables: dict[str, str]) -> bool:
 
 
 def milliseconds(folder: Path, batches: int, name: str, peaks: dict[str, float]) -> float:
-    arguments = "nnunet", folder, "--seconds", 0.01, "--batches", batches
-    [epochs] = trained(arguments, [1], OMP_NUM_THREADS="1", **CHOICES[name])
-    peaks[name] = max(peaks.get(name, 0), epochs[-1][-1])
-    return 1000 / rate(epochs, cpu=True)
+    arguments = folder, "--warm-up", batches // 4, "--batches", batches
+    result = train(arguments, {"boost": ["kernels"]}, **CHOICES[name])
+    peaks[name] = max(peaks.get(name, 0), result.peak_mib)
+    return 1000 * result.cpu_seconds / result.samples
 
 
 if __name__ == "__main__" and installed("nnunetv2"):
     given, peaks = options(__doc__, list(CHOICES)), {}
-    with dataset(".b2nd", 2) as folder:
-        measure = partial(milliseconds, folder, 1 if given.tiny else 6)
+    with cases("ct") as folder:
+        measure = partial(milliseconds, folder, 1 if given.tiny else 32)
         names = [name for name in given.row if loads(CHOICES[name])]
         variants = {name: partial(measure, name, peaks) for name in names}
         compare("CPU milliseconds a sample", variants, given.repeats)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-VOLUME, CASE, PATCH = (160, 256, 256), (4, 144, 176, 144), (128, 128, 128)
+VOLUME = (160, 256, 256)
 DISTINCT = 4
 
 
@@ -35,30 +35,11 @@ def write_volume(path: Path, rng: np.random.Generator) -> None:
         nibabel.save(nibabel.Nifti1Image(scan(rng, VOLUME), np.eye(4)), path)
 
 
-def write_case(path: Path, rng: np.random.Generator) -> None:
-    """A brain scan of four channels, as nnU-Net's preprocessing leaves it."""
-    from nnunetv2.training.dataloading.nnunet_dataset import (
-        comp_blosc2_params,
-        nnUNetDatasetBlosc2,
-    )
-
-    data, labels = (scan(rng, CASE) / 500 - 2).astype("f4"), np.zeros((1, *CASE[1:]), "i1")
-    labels[:, 50:90, 60:110, 50:90] = 1
-    layout = {}
-    for name, array in (("", data), ("_seg", labels)):
-        parts = comp_blosc2_params(array.shape, PATCH, array.itemsize)
-        layout[f"blocks{name}"], layout[f"chunks{name}"] = parts
-    properties = {"class_locations": {1: np.argwhere(labels)[::100]}}
-    nnUNetDatasetBlosc2.save_case(data, labels, properties, str(path.with_suffix("")), **layout)
-
-
 def main(root: str, suffix: str, files: str, *size: str) -> None:
     (folder := Path(root, "class")).mkdir()
     for index in range(int(files)):
         path, rng = folder / f"{index}{suffix}", np.random.default_rng(index)
-        if suffix == ".b2nd":
-            write_case(path, rng)
-        elif index >= DISTINCT:
+        if index >= DISTINCT:
             # Bytes after the end make the content differ, at a fraction of the time.
             path.write_bytes((folder / f"{index % DISTINCT}{suffix}").read_bytes() + bytes(index))
         elif size:

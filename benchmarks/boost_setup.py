@@ -32,7 +32,7 @@ def options(description: str | None, rows: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--row", choices=rows, action="append", help="default: all")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--boost", default="true", metavar="PARTS", help="default: all")
+    parser.add_argument("--boost", default="true", metavar="PARTS", help="default: the exact ones")
     parser.add_argument("--tiny", action="store_true", help="only to see that it runs")
     parser.add_argument(
         "--cpu", action="store_true", help="samples a CPU second, for a machine that is not quiet"

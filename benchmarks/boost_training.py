@@ -6,12 +6,10 @@ It knows nothing of hpcfit. It prints the samples, seconds, CPU seconds and peak
 """
 
 import argparse
-import itertools
 import json
-import multiprocessing
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,7 +23,7 @@ from torch.utils.data import DataLoader, Dataset
 SIDE, PATCH = 224, 64
 IMAGE_BATCH, VOLUME_BATCH = 16, 2
 IMAGE_KINDS = ("pillow", "timm", "dali")
-VOLUME_KINDS = ("nibabel", "npz", "monai", "monai-cached", "nnunet")
+VOLUME_KINDS = ("nibabel", "npz", "monai", "monai-cached")
 
 
 class Files(Dataset[torch.Tensor]):
@@ -108,58 +106,10 @@ def dali_loader(files: list[str], threads: int) -> Iterable[Any]:
     return DALIGenericIterator(images(), ["images"], reader_name="files", auto_reset=True)
 
 
-class NnunetEpochs:
-    """nnU-Net's loader, augmentation and processes, as its trainer sets them for 128³ patches."""
-
-    def __init__(self, folder: Path, workers: int, length: int) -> None:
-        from batchgenerators.dataloading.nondet_multi_threaded_augmenter import (
-            NonDetMultiThreadedAugmenter,
-        )
-        from nnunetv2.training.data_augmentation.compute_initial_patch_size import get_patch_size
-        from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
-        from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
-        from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
-        from nnunetv2.utilities.label_handling.label_handling import LabelManager
-
-        made = multiprocessing.Value("i")
-
-        class Repeatable(nnUNetDataLoader):
-            """Some draws cost ten times as much as others, so every run gets the same ones."""
-
-            def generate_train_batch(self) -> Any:
-                with made.get_lock():
-                    made.value = seed = made.value + 1
-                np.random.seed(seed)
-                torch.manual_seed(seed)
-                return super().generate_train_batch()
-
-        patch, angles = [128] * 3, (-np.pi / 6, np.pi / 6)
-        scales = [[0.5**level] * 3 for level in range(5)]
-        loader = Repeatable(
-            nnUNetDatasetBlosc2(str(folder / "class")),
-            VOLUME_BATCH,
-            get_patch_size(patch, angles, angles, angles, (0.85, 1.25)),
-            patch,
-            LabelManager({"background": 0, "tumour": 1}, None),
-            oversample_foreground_percent=0.33,
-            transforms=nnUNetTrainer.get_training_transforms(
-                patch, angles, scales, (0, 1, 2), False
-            ),
-        )
-        self.batches = NonDetMultiThreadedAugmenter(loader, None, workers, 6, wait_time=0.002)
-        # In the first epoch, each process only has to get going.
-        self.lengths = itertools.chain([workers], itertools.repeat(length))
-
-    def __iter__(self) -> Iterator[Any]:
-        return (next(self.batches) for _ in range(next(self.lengths)))
-
-
-def make_loader(kind: str, folder: Path, workers: int, batches: int) -> Iterable[Any]:
+def make_loader(kind: str, folder: Path, workers: int) -> Iterable[Any]:
     files = sorted(map(str, folder.glob("*/*")))
     if kind == "timm":
         return timm_loader(folder, workers)
-    if kind == "nnunet":
-        return NnunetEpochs(folder, workers, batches)
     if kind == "dali":
         return dali_loader(files, workers)
     if kind.startswith("monai"):
@@ -182,7 +132,7 @@ def use() -> tuple[float, float]:
 
 
 def train(args: argparse.Namespace, workers: int) -> list[tuple[float, ...]]:
-    loader = make_loader(args.kind, args.folder, workers, args.batches)
+    loader = make_loader(args.kind, args.folder, workers)
     size = IMAGE_BATCH if args.kind in IMAGE_KINDS else VOLUME_BATCH
     epochs: list[tuple[float, ...]] = []
     while not epochs or sum(epoch[1] for epoch in epochs[1:]) < args.seconds:
@@ -192,8 +142,6 @@ def train(args: argparse.Namespace, workers: int) -> list[tuple[float, ...]]:
             time.sleep(args.step)
         seconds, (cpu, peak) = time.perf_counter() - start, use()
         epochs.append((samples, seconds, cpu - before, peak))
-    if isinstance(loader, NnunetEpochs):
-        loader.batches._finish()  # As nnU-Net's trainer does.
     return epochs
 
 
@@ -204,7 +152,6 @@ def main() -> None:
     parser.add_argument("--num-workers", type=int, nargs="+", default=[2], help="each in turn")
     parser.add_argument("--step", type=float, default=0, help="the seconds of a step")
     parser.add_argument("--seconds", type=float, default=2, help="to train after the first epoch")
-    parser.add_argument("--batches", type=int, default=10, help="in an epoch of nnU-Net's")
     args = parser.parse_args()
     print(json.dumps([train(args, workers) for workers in args.num_workers]))
 

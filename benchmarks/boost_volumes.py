@@ -1,4 +1,4 @@
-"""Patches of volumes after the first epoch: plain datasets, MONAI's, and nnU-Net's own loader."""
+"""Patches of volumes after the first epoch: plain datasets, and MONAI's."""
 
 from boost_setup import against_python, dataset, installed, options
 from harness import target
@@ -8,7 +8,6 @@ ROWS = {
     "nibabel": (".nii.gz", 24, ["nibabel"], 5),
     "npz": (".npz", 24, [], 5),
     "monai": (".nii.gz", 12, ["nibabel", "monai"], 5),
-    "nnunet": (".b2nd", 2, ["nnunetv2"], 1.25),
 }
 
 if __name__ == "__main__":
@@ -19,6 +18,5 @@ if __name__ == "__main__":
             continue
         peers = {"CacheDataset": "monai-cached"} if row == "monai" else {}
         with dataset(suffix, 2 if given.tiny else files) as folder:
-            short = ["--batches", 1] if given.tiny else []
-            times = against_python(row, row, [folder, *short], given, peers=peers)
+            times = against_python(row, row, [folder], given, peers=peers)
         target("times python", times["boost"], least=least)

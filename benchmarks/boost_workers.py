@@ -1,4 +1,7 @@
-"""`workers`: slow storage with 2 workers hard-coded, and a training that is already fed."""
+"""`workers`: slow storage with 2 workers hard-coded, and a training that is already fed.
+
+An epoch has 120 steps, and the number of workers changes only between epochs.
+"""
 
 import json
 import subprocess
@@ -15,13 +18,14 @@ workers, wait, step, since, until = map(float, sys.argv[1:])
 
 class Storage:
     def __len__(self):
-        return 10**6
+        return 8 * 120
     def __getitem__(self, index):
         time.sleep(wait)
         return torch.ones(3, 32, 32)
 
 began, times = time.perf_counter(), []
-for batch in torch.utils.data.DataLoader(Storage(), 8, shuffle=True, num_workers=int(workers)):
+loader = torch.utils.data.DataLoader(Storage(), 8, shuffle=True, num_workers=int(workers))
+for batch in (batch for epoch in range(1000) for batch in loader):
     time.sleep(step)
     if (now := time.perf_counter() - began) > until:
         break
@@ -29,7 +33,7 @@ for batch in torch.utils.data.DataLoader(Storage(), 8, shuffle=True, num_workers
         times.append(now)
 print(json.dumps((len(times) - 1) / (times[-1] - times[0])))
 """
-PYTHON, BOOST = [sys.executable], [*HPCFIT, "run", "--boost", "--"]
+PYTHON, BOOST = [sys.executable], [*HPCFIT, "run", "--boost=all", "--"]
 
 
 def steps_a_second(folder: str, starter: list[str], *arguments: float) -> float:
@@ -42,13 +46,13 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(TRAINING)
         rate = partial(steps_a_second, folder)
-        slow = (0.008, 0.008, 7, 10)
+        slow = (0.008, 0.008, 10, 16)
         variants = {f"python, {n} workers": partial(rate, PYTHON, n, *slow) for n in (2, 10, 16)}
         variants["boost"] = partial(rate, BOOST, 2, *slow)
-        rates = compare("Slow storage, steps a second from 7 to 10 s", variants, 3)
+        rates = compare("Slow storage, steps a second from 10 to 16 s", variants, 3)
         target("of the best fixed count", rates.pop("boost") / max(rates.values()), least=0.9)
 
-        fed = (2, 0, 0.02, 1, 6)
+        fed = (2, 0, 0.02, 1, 9)
         variants = {"python": partial(rate, PYTHON, *fed), "boost": partial(rate, BOOST, *fed)}
         rates = compare("Fed, with a step of 20 ms, steps a second", variants, 3)
         target("times python", rates["boost"] / rates["python"], least=0.98)

@@ -24,7 +24,6 @@ TRAININGS = {
     "dali": ("train_dali.py {data}/images 1", 0.02),
     "nnunet": (NNUNET, 0.005),
 }
-ADAPTED = ["timm", "timm-multi-epoch", "lightning", "monai"]
 WITH_A_WORKER = {
     "transformers-worker": ("train_transformers.py {data}/images 1 out", 0.02),
     "monai-thread-worker": ("train_monai.py {data}/raw/Dataset001_X 1 ThreadDataLoader", 0.02),
@@ -66,31 +65,28 @@ def test_the_wait_is_the_loops_own_and_the_batches_are_pythons(command):
     assert report()["data_wait_share"] == pytest.approx(clock()["wait_share"], abs=0.1)
 
 
-def batches_with(command, *options):
-    log = hpcfit("run", *options, "--", *command).stderr
-    assert "has stopped" not in log and "is not watched" not in log, log
-    return clock()["batches"], log
-
-
 @pytest.mark.parametrize(
-    "command", ["ultralytics", "torchdata", "webdataset", "dali", "nnunet"], indirect=True
+    "command", [each for each in TRAININGS | WITH_A_WORKER if "fed" not in each], indirect=True
 )
-def test_boost_gives_pythons_batches_where_it_leaves_the_workers_alone(command):
+def test_boost_gives_pythons_batches(command):
     run_plainly(command)
+    plain, is_nnunet = clock()["batches"], command[0] != "python"
+    log = hpcfit("run", "--boost", "--workers", 0 if is_nnunet else 3, "--", *command).stderr
+    assert clock()["batches"] == plain and len(plain) >= 60
+    assert " is off" not in log and "boost workers" not in log, log
+    served = {hook["name"] for hook in report()["hooks"] if hook["served"]}
+    assert not is_nnunet or {"torch.grid_sample", "batchgeneratorsv2.labels"} <= served
+
+
+@pytest.mark.parametrize("script", ["train_timm.py", "train_albumentations.py"])
+def test_with_workers_the_batches_are_those_of_python_with_that_number(script, data, monkeypatch):
+    monkeypatch.setenv("STEP", "0.1")  # The training is fed, so the number stays the plan's.
+    command = ["python", script, str(data / "images")]
+    run_plainly([*command, "3"])
     plain = clock()["batches"]
-    batches, log = batches_with(command, "--boost", "--workers", int(command[0] == "python"))
-    assert batches == plain
-    assert "boost workers: left " in log
-
-
-@pytest.mark.parametrize("command", [*ADAPTED, *WITH_A_WORKER], indirect=True)
-def test_boosts_batches_depend_on_neither_the_store_nor_the_number_of_workers(command):
-    few, _ = batches_with(command, "--boost=workers", "--workers", 1)
-    many, log = batches_with(command, "--boost", "--workers", 3)
-    assert many == few and len(set(many)) == len(many) >= 60
-    assert "boost workers: a DataLoader with 1 worker starts with" in log
-    assert "boost workers: left" not in log
-    assert report()["boost"]["workers"]
+    log = hpcfit("run", "--boost=all", "--workers", 3, "--", *command, 2).stderr
+    assert clock()["batches"] == plain
+    assert "boost workers: gave a DataLoader 3 workers instead of 2" in log
 
 
 @pytest.mark.parametrize("command", ["nnunet"], indirect=True)
@@ -140,19 +136,11 @@ def test_tune_leaves_a_finished_fold_as_it_is(command, monkeypatch):
 
 
 def test_torchdata_gets_the_planned_workers_unless_its_state_has_others(data):
-    run = (
-        "run",
-        "--workers",
-        2,
-        "--override-workers",
-        "--",
-        "train_torchdata.py",
-        data / "images",
-        1,
-    )
-    assert "workers 2" in hpcfit(*run).stdout
+    options = "--workers", 3, "--override-workers"
+    run = "run", *options, "--", "train_torchdata.py", data / "images", 2
+    assert "workers 3" in hpcfit(*run).stdout
     subprocess.run(["python", *map(str, run[-3:]), "state.pt"], check=True)
-    assert "workers 1" in hpcfit(*run, "state.pt").stdout
+    assert "workers 2" in hpcfit(*run, "state.pt").stdout
 
 
 def test_the_report_offers_webdataset_no_cache_and_no_override(data):
