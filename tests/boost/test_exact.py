@@ -29,7 +29,8 @@ def epochs(read, workers=2, between=lambda epoch: None, **options):
     return seen
 
 def draws(index):
-    return np.array([torch.rand(()), random.random(), np.random.rand(), get_worker_info().num_workers])
+    workers = get_worker_info().num_workers
+    return np.array([torch.rand(()), random.random(), np.random.rand(), workers])
 
 @functools.cache
 def label():
@@ -38,7 +39,7 @@ def label():
 def relabel(epoch):
     with open("label", "w") as file: file.write(str(epoch))
 
-with open("rows.csv", "w") as file: file.writelines(f"{n},{'x' * 3000}\\n" for n in range(99))
+with open("rows.csv", "w") as file: file.writelines(f"{n:02},{'x' * 2044}\\n" for n in range(99))
 rows, own, count = csv.reader(open("rows.csv")), np.random.default_rng(5), iter(range(99))
 found = {
     "global generators": epochs(draws, shuffle=True),

@@ -104,7 +104,8 @@ from torch.nn.functional import grid_sample
 class Volumes:
     def __len__(self): return 12
     def __getitem__(self, index):
-        return grid_sample(torch.randn(1, 1, 8, 8, 8), torch.rand(1, 20, 20, 20, 3), align_corners=True)
+        volume, grid = torch.randn(1, 1, 8, 8, 8), torch.rand(1, 20, 20, 20, 3)
+        return grid_sample(volume, grid, align_corners=True)
 
 torch.manual_seed(0)
 loader = torch.utils.data.DataLoader(Volumes(), num_workers=2, multiprocessing_context="fork")

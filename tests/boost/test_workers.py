@@ -1,4 +1,4 @@
-"""Boost's `workers` and --override-workers only ever set `num_workers`, and only where it is safe."""
+"""Boost's `workers` and --override-workers only set `num_workers`, and only where it is safe."""
 
 import json
 import subprocess
@@ -70,7 +70,7 @@ def test_each_epoch_is_pytorchs_with_the_number_that_it_got():
 
 KINDS = """
 class Stream(IterableDataset):
-    def __iter__(self): return iter([workers()] if not workers() or not get_worker_info().id else [])
+    def __iter__(self): return iter([workers()])
 
 class Nested:
     def __len__(self): return 2
@@ -92,7 +92,8 @@ loaders = {
     "nested": DataLoader(Nested()),
     "failing": DataLoader(Items(needs_the_trainer, 2)),
 }
-print(json.dumps({name: sorted({int(n) for _ in range(2) for n in each}) for name, each in loaders.items()}))
+seen = {name: sorted({int(n) for n in [*each, *each]}) for name, each in loaders.items()}
+print(json.dumps(seen))
 """
 
 
@@ -154,7 +155,8 @@ class Batch:
         self.images, self.names = torch.zeros(600, 1000), np.zeros(50_000, "u1")
         self.views = self.images[0], torch.zeros(1000)[:1]
 options = dict(num_workers=2, prefetch_factor=4, collate_fn=Batch)
-print(json.dumps([try_a_worker(DataLoader(range(4), pin_memory=pin, **options)) for pin in (False, True)]))
+loaders = [DataLoader(range(4), pin_memory=pin, **options) for pin in (False, True)]
+print(json.dumps([try_a_worker(each) for each in loaders]))
 """
 
 

@@ -51,15 +51,16 @@ def test_the_widest_set_of_this_cpu_is_chosen():
 
 
 ON_ANOTHER_CPU = """
-import array
+import array, math
 from hpcfit.kernels import library, volumes
 def floats(values, *shape):
     kept.append(array.array("f", values))
-    strides = tuple(len(values) // __import__("math").prod(shape[: n + 1]) for n in range(len(shape)))
+    strides = tuple(len(values) // math.prod(shape[: n + 1]) for n in range(len(shape)))
     return volumes.Array(kept[-1].buffer_info()[0], "float32", shape, strides)
 kept, loaded = [], library.load()
 volume, grid = floats(range(8), 1, 2, 2, 2), floats([0, 0, 0, 1, -1, -1], 1, 1, 2, 3)
-volumes.sample(loaded, volume, volumes.Sampling(grid, "zeros", True), "linear", floats([9, 9], 1, 1, 1, 2))
+out = floats([9, 9], 1, 1, 1, 2)
+volumes.sample(loaded, volume, volumes.Sampling(grid, "zeros", True), "linear", out)
 print(loaded.instruction_set, *kept[-1])
 """
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from hpcfit.model.job import Data, Job, Measured, Training
 from hpcfit.model.node import Node, Site
 from hpcfit.model.programs import Program
+from hpcfit.runtime.integrations import ALL_HOOKS
 
 ROOT = Path(__file__).resolve().parents[2]
 SECTIONS = {
@@ -60,7 +61,20 @@ def readme():
     return text
 
 
-PAGES = {"docs/reference.md": reference, "README.md": readme}
+def hooks():
+    heading, rows = "| Hook | Compared with | Other releases |\n", {}
+    for hook in ALL_HOOKS:
+        library, oldest, newest, checked = hook.releases
+        span = oldest if oldest == newest else f"{oldest} to {newest}"
+        by_source = hook.name.startswith(("batchgeneratorsv2", "acvl_utils"))
+        others = "By source" if by_source else "Left alone" if checked else "Hooked"
+        rows.setdefault(f"{library} {span} | {others}", {})[f"`{hook.name}`"] = None
+    table = "".join(f"| {', '.join(names)} | {rest} |\n" for rest, names in rows.items())
+    prose = (ROOT / "docs/hooks.md").read_text().partition(heading)[0]
+    return f"{prose}{heading}|---|---|---|\n{table}"
+
+
+PAGES = {"docs/reference.md": reference, "docs/hooks.md": hooks, "README.md": readme}
 
 if __name__ == "__main__":
     for page, make in PAGES.items():

@@ -70,7 +70,7 @@ def test_the_five_fold_example_plans():
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    for page in DOCS:
+    for page in [*DOCS, ROOT / "CHANGELOG.md"]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
             if anchor:

@@ -1,4 +1,4 @@
-"""Every instruction set gives the bits of nnU-Net's packages: kernels_nnunet.py LIBRARY RELEASES."""
+"""Each instruction set gives the bits of nnU-Net's packages: kernels_nnunet.py LIBRARY RELEASES."""
 
 import sys
 from importlib import import_module
