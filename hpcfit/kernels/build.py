@@ -85,7 +85,7 @@ def _run(command: list[str]) -> str:
     if done.returncode:
         lines = done.stderr.splitlines()
         cause = next((line for line in lines if "error" in line), " ".join(lines[-1:]))
-        raise BuildError(f"{command[0]} failed, and GCC 7 or Clang 7 at least is needed: {cause}")
+        raise BuildError(f"{command[0]} failed, and GCC 7 or a recent Clang is needed: {cause}")
     return done.stdout.strip()
 
 

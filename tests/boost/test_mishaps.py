@@ -64,7 +64,7 @@ def run(text, *arguments, before=(), expect=0):
 def guards(folder):
     """The processes that watch a job's store."""
     pids = [pid for pid in proc.parents() if alive(pid)]
-    return [pid for pid in pids if proc.command_line(pid)[-1] == f"{folder}/decoded-v1"]
+    return [pid for pid in pids if proc.command_line(pid)[-1] == f"{folder}/decoded-v2"]
 
 
 def assert_nothing_is_left(found):

@@ -29,7 +29,7 @@ def test_nothing_is_loaded_or_made_before_it_is_needed():
     unneeded = "hpcfit.caching.decoded", "hashlib", "PIL"
     assert not [name for name in found["before"] if name.startswith(unneeded)]
     assert "hpcfit.runtime.integrations.numpy" in found["after"]
-    assert "PIL" not in found["after"] and not {"cache", "decoded-v1"} & set(found["files"])
+    assert "PIL" not in found["after"] and not {"cache", "decoded-v2"} & set(found["files"])
 
 
 def test_it_is_off_unless_asked_for():
@@ -50,8 +50,8 @@ def test_an_unknown_release_passes_through_with_one_line():
         tell()
     """)
     run(file, options=["--runs", 2])
-    [line] = [line for line in boost_lines(run_logs()) if "keeping" not in line]
-    assert "PIL decodes as ever: it is 99.0.0" in line
+    [line] = [line for line in run_logs().splitlines() if "pillow.decode" in line]
+    assert "is off: it was compared with Pillow 9.5 to 13.0, and this is 99.0.0" in line
     assert ["misses" in found for found in told(run_logs())] == [False, False]
 
 

@@ -84,7 +84,7 @@ for batch in DataLoader(range(2)): print(batch.item())
 
 
 def test_a_listener_that_raises_is_dropped_with_one_line():
-    done = hpcfit("run", "--", write("train.py", LISTENING))
+    done = hpcfit("run", "--", write("train.py", LISTENING), env={"HPCFIT_STRICT": "0"})
     assert done.stdout.split() == (
         "made range started asked received 0 step asked received 1 step asked ended".split()
     )
@@ -104,7 +104,7 @@ list(DataLoader(range(9), multiprocessing_context="fork", **options))
     ("option", "argument", "source"),
     [
         ("--override-workers", "kwargs", "loader_kwargs"),
-        ("--override-workers", "1", "override"),
+        ("--override-workers", "3", "override"),
         ("--no-override-workers", "{workers}", "command"),
         ("--no-override-workers", "2", "script"),
     ],

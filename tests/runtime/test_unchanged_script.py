@@ -80,14 +80,14 @@ class Stream(IterableDataset):
     def __iter__(self): return iter(range(10))
 
 class Own(DataLoader):
-    def __init__(self, dataset): super().__init__(dataset, None, False, None, None, 1)
+    def __init__(self, dataset): super().__init__(dataset, None, False, None, None, 3)
 
 def init(worker): os.environ["INIT"] = "ran"
 
 if __name__ == "__main__":
     found = {"cpus": len(os.sched_getaffinity(0))}
     for method in ("fork", "spawn", "forkserver"):
-        options = dict(num_workers=1, worker_init_fn=init, multiprocessing_context=method)
+        options = dict(num_workers=2, worker_init_fn=init, multiprocessing_context=method)
         [found[method]] = DataLoader(Facts(), None, **options)
     [found["positional"]] = Own(Facts())
     [found["none"]] = DataLoader(Facts(), None)
@@ -98,13 +98,13 @@ if __name__ == "__main__":
 
 @pytest.mark.torch
 def test_override_workers_under_every_start_method():
-    options = ["--override-workers", "--workers", "2", "--cores-per-process", "1"]
+    options = ["--override-workers", "--workers", "4", "--cores-per-process", "1"]
     done = hpcfit("run", *options, "--", write("train.py", LOADERS))
     found = json.loads(done.stdout)
     for method in ("fork", "spawn", "forkserver"):
-        assert found[method] == [2, "ran", [1], found["cpus"]]
-    assert (found["positional"][0], found["none"][0], found["stream"]) == (2, None, 10)
-    assert "gave a DataLoader 2 workers instead of 1" in done.stderr
+        assert found[method] == [4, "ran", [1], found["cpus"]]
+    assert (found["positional"][0], found["none"][0], found["stream"]) == (4, None, 10)
+    assert "gave a DataLoader 4 workers instead of 2" in done.stderr
     assert done.stderr.count("rank 0: host") == 1
 
 

@@ -118,9 +118,9 @@ INLINE void load_triples(const float *from, floats axes[3]) {
     const ints every_third = {0, 3, 6, 9, 12, 15, 18, 21};
     floats a = load(from), b = load(from + 8), c = load(from + 16);
     floats merged[3] = {
-        _mm256_blend_ps(_mm256_blend_ps(a, b, 0x92), c, 0x24),
-        _mm256_blend_ps(_mm256_blend_ps(a, b, 0x24), c, 0x49),
-        _mm256_blend_ps(_mm256_blend_ps(a, b, 0x49), c, 0x92),
+        (floats)_mm256_blend_ps(_mm256_blend_ps(a, b, 0x92), c, 0x24),
+        (floats)_mm256_blend_ps(_mm256_blend_ps(a, b, 0x24), c, 0x49),
+        (floats)_mm256_blend_ps(_mm256_blend_ps(a, b, 0x49), c, 0x92),
     };
     for (int axis = 0; axis < 3; axis++)
         axes[axis] = _mm256_permutevar8x32_ps(merged[axis], (__m256i)(every_third + axis));

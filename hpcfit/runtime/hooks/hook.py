@@ -108,9 +108,16 @@ def _install(hook: Hook, package: str, plan: JobPlan, disabled: bool, module: Mo
 
 def adapt(hook: Hook, package: str, module: ModuleType, installed: InstalledHook) -> None:
     if name := hook.releases.version_in:
-        check_release(hook.releases, (sys.modules.get(name) or import_module(name)).__version__)
+        check_release(hook.releases, _version_in(name))
     adapter, _, function = hook.adapter.partition(":")
     getattr(import_module(f"{package}.{adapter}"), function)(module, installed)
+
+
+def _version_in(module: str) -> str:
+    try:
+        return str((sys.modules.get(module) or import_module(module)).__version__)
+    except (ImportError, AttributeError):
+        return "something else of that name"
 
 
 def release_of(version: str) -> list[int]:

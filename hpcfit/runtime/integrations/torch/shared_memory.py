@@ -23,7 +23,7 @@ from torch.utils.data._utils import collate
 
 from hpcfit.core.units import GIB, MIB
 from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED
-from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.hook import InstalledHook, Unsupported
 from hpcfit.runtime.hooks.wrapping import hidden, replacing
 from hpcfit.runtime.integrations.batchgenerators import in_producer
 from hpcfit.runtime.integrations.torch.loader import in_worker
@@ -133,7 +133,8 @@ def _has_room(size: int) -> bool:
 def adapt(module: Any, hook: InstalledHook) -> None:
     allocate, stack = _torch.UntypedStorage._new_shared, _collate.collate_tensor_fn.__code__
     reduce_tensor, reduce_storage = _reductions.reduce_tensor, _reductions.reduce_storage
-    _tensors_on(_torch.UntypedStorage(1))  # Fails now with a torch that cannot tell.
+    if not hasattr(_torch._C, "_storage_Use_Count"):
+        raise Unsupported("this build of torch cannot tell whether a tensor's memory is in use")
     # A worker collates in one thread, and sends its batches from another.
     collated, moved = _Segments(hook), _Segments(hook)
 
