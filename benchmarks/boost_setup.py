@@ -63,7 +63,7 @@ def output(words: Sequence[object], job: Mapping[str, object] | None, **env: str
         )
     if done.returncode:
         raise RuntimeError(done.stderr)
-    return done.stdout.splitlines()[-1]
+    return done.stdout.strip().rpartition("\n")[2]
 
 
 def trained(

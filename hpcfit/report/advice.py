@@ -55,7 +55,7 @@ def _feed(job: JobRecords, diagnosis: Diagnosis, advice: list[Advice]) -> list[A
     if stats and stats.wait_share < STARVED:
         return [Advice(restart_fix(stats))]
     if stats and stats.restarts_cost_most:
-        return [*_boost(job, stats), Advice(restart_fix(stats)), *advice]
+        return [Advice(restart_fix(stats)), *_boost(job, stats), *advice]
     waits = [each.stats.wait_share for each in job.ranks if each.stats and each.stats.enough]
     if rank and stats and rank.run is None and statistics.median_low(waits or [1]) < STARVED / 2:
         # What the others manage shows that neither the node nor the pipeline is too slow.

@@ -70,9 +70,8 @@ def test_every_private_variable_is_in_the_list_and_spelt_there_alone():
 def test_torchs_private_names_are_in_its_adapters_alone():
     private = r"_BaseDataLoaderIter|data\._utils|_get_default_store|_new_shared"
     private += r"|\._(task_info|sampler_iter|workers|world)\b"
-    assert sorted(name for name, text in SOURCES.items() if re.search(private, text)) == [
+    found = {name for name, text in SOURCES.items() if re.search(private, text)}
+    assert sorted(name for name in found if "/integrations/torch/" not in name) == [
         "hpcfit/core/process_group.py",
-        "hpcfit/runtime/loaders/torch_adapter.py",
-        "hpcfit/runtime/loaders/torch_sharing.py",
-        "hpcfit/runtime/loaders/torch_workers.py",
+        "hpcfit/runtime/integrations/__init__.py",
     ]

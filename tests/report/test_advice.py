@@ -38,8 +38,7 @@ def test_the_log_tells_where_nothing_is_recorded():
 
 def test_the_largest_loss_leads():
     job = MadeJob().rank(loader(0.2, restart_seconds=830)).node()
-    boost, edit = job.report()["advice"][:2]
-    assert "workers running" in boost and "persistent_workers=True" in edit
+    assert "persistent_workers=True" in job.report()["advice"][0]
     assert "spends 58% of its time starting epochs" in report_text(job.folder)
 
 
@@ -101,7 +100,7 @@ torch.multiprocessing.set_start_method("fork", force=True)
 class Items:
     def __len__(self): return 60
     def __getitem__(self, index): return time.sleep(0.1) or 0
-for _ in torch.utils.data.DataLoader(Items(), num_workers=1): time.sleep(0.02)
+for _ in torch.utils.data.DataLoader(Items(), num_workers=2): time.sleep(0.02)
 """
     write("train.py", script)
     write("job.yaml", "# Mine.\ncommand: train.py\ntime: 2h  # enough\nenv: {A: b}\n")

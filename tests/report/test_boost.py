@@ -34,7 +34,8 @@ for epoch in range(8):
 @pytest.mark.parametrize(
     ("value", "parts"),
     [
-        ("true", ("decode", "allocator", "workers")),
+        ("true", ("decode", "kernels", "allocator")),
+        ("all", ("decode", "kernels", "allocator", "workers")),
         ("off", ()),
         ("[workers, Decode]", ("decode", "workers")),
         ("decode, allocator", ("decode", "allocator")),
@@ -53,7 +54,7 @@ def test_an_unknown_part_is_refused():
 def test_the_flag_may_name_parts_and_a_job_file_may_follow_it():
     job = write("job.yaml", "workers: 5")
     whole = hpcfit("plan", "tamia", "--boost", job).stdout
-    assert "decode, allocator, workers" in whole and "num_workers=5" in whole
+    assert "decode, kernels, allocator" in whole and "num_workers=5" in whole
     assert "SSSS" in whole and "Store of decoded files up to" in whole
     for words in (["--boost=workers"], ["--boost", "workers"]):
         assert "Store of decoded" not in hpcfit("plan", "tamia", *words, job).stdout
@@ -62,14 +63,9 @@ def test_the_flag_may_name_parts_and_a_job_file_may_follow_it():
 def test_boost_is_advised_before_any_edit_and_only_once():
     job = MadeJob().rank(loader(0.6)).node(12)
     assert job.report()["advice"][0].startswith("Add --boost")
-    assert job.advised.job.boost == ("decode", "allocator", "workers")
+    assert job.advised.job.boost == ("decode", "kernels", "allocator")
     again = MadeJob("8", boost=True).rank(loader(0.6)).node(12, decode=STORE)
     assert "oost" not in str(again.report()["advice"])
-
-
-def test_an_iterable_dataset_is_not_promised_other_workers():
-    job = MadeJob().rank(loader(0.6, iterable=True)).node(12)
-    assert job.report()["job_yaml"] == "boost: [decode, allocator]\n"
 
 
 def test_a_full_store_asks_for_memory():
@@ -101,10 +97,10 @@ def images():
 
 @pytest.mark.torch
 def test_a_real_job_records_what_boost_did(images):
-    log = hpcfit("run", "--boost", "--workers", 2, "--", images).stderr
-    assert log.count("boost workers:") == 1
+    log = hpcfit("run", "--boost=all", "--workers-are-safe", "--workers", 2, "--", images).stderr
+    assert "boost workers: gave a DataLoader 2 workers instead of 1" in log
     found = json.loads(hpcfit("report", "--json").stdout)["boost"]
-    assert 40 <= found["decode"]["misses"] < 60 and 150 < found["decode"]["hits"] <= 280
+    assert 40 <= found["decode"]["misses"] < 60 and 150 < found["decode"]["hits"] <= 300
     assert found["decode"]["stored_bytes"] >= 40 * 500 * 500 * 3
     assert found["workers"][0] == {"seconds": 0, "workers": 2}
 

@@ -35,7 +35,7 @@ def records(pattern):
 
 
 def test_slow_storage_and_the_advice_for_it():
-    body = "for _ in DataLoader(Items(60, 0.05), num_workers=1): time.sleep(0.02)"
+    body = "for _ in DataLoader(Items(80, 0.1), num_workers=2): time.sleep(0.02)"
     train(body)
     before = report_json()
     assert before["verdict"] == "input-io" and before["data_wait_share"] > 0.5
