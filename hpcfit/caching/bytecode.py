@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
+from typing import Any
 
 _LIBRARY_PREFIXES = (
     "<frozen",
@@ -29,6 +30,17 @@ def is_own_class(kind: type) -> bool:
     if path := getattr(sys.modules.get(module), "__file__", None):
         return is_own_file(path)
     return any(is_own_file(code.co_filename) for code in _methods(kind))
+
+
+def without_hooks(value: Any) -> Any:
+    """Return a library's own function in the place of hpcfit's hook, whose state changes."""
+    while (
+        value.__code__.co_filename.startswith("<hpcfit")
+        if type(value) is FunctionType
+        else type(value).__module__.startswith("hpcfit.runtime.")
+    ) and hasattr(value, "__wrapped__"):
+        value = value.__wrapped__
+    return value
 
 
 def wrapped_code(value: object) -> list[CodeType]:

@@ -169,7 +169,7 @@ class Walk:
         return (self._numbers[id(value)],)
 
     def _describe(self, value: Any) -> None:
-        kind = type(value)
+        kind = type(value := bytecode.without_hooks(value) if callable(value) else value)
         if kind in self._record_kinds:  # A dataset may hold millions of these.
             self._digest.update(b"%d" % self._numbers[id(kind)])
             self._namespaces[id(kind), "instances"].members.append(_attributes_of(value))

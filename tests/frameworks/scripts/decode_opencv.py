@@ -90,9 +90,9 @@ def it_still_acts_as_a_builtin():
     def through_a_class():
         return seen_of_array(type("Dataset", (), {"load": cv2.imread})().load(path))
 
+    before = fingerprint([cv2.imread]).digest
     with boost.on():
         assert pickle.loads(pickle.dumps(cv2.imread)) is copy.deepcopy(cv2.imread) is cv2.imread
-        before = fingerprint([cv2.imread]).digest
     boost.assert_hit(through_a_class)
     with boost.on():  # Or ranks would not share an hpcfit.cache.
         assert fingerprint([cv2.imread]).digest == before != fingerprint([cv2.imdecode]).digest

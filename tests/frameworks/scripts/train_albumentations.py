@@ -1,4 +1,4 @@
-"""Transforms that hold unseeded generators: train_albumentations.py IMAGES WORKERS."""
+"""Transforms that hold their own generators: train_albumentations.py IMAGES WORKERS."""
 
 import sys
 
@@ -10,7 +10,7 @@ from torchvision.datasets import ImageFolder
 
 torch.manual_seed(0)
 augment = albumentations.Compose(
-    [albumentations.RandomResizedCrop((64, 64)), albumentations.GaussNoise(p=1)]
+    [albumentations.RandomResizedCrop((64, 64)), albumentations.GaussNoise(p=1)], seed=0
 )
 dataset = ImageFolder(sys.argv[1], lambda image: augment(image=image)["image"], loader=cv2.imread)
 loader = torch.utils.data.DataLoader(dataset, 4, shuffle=True, num_workers=int(sys.argv[2]))
