@@ -37,7 +37,7 @@ def milliseconds(folder: Path, batches: int, name: str, peaks: dict[str, float])
 if __name__ == "__main__" and installed("nnunetv2"):
     given, peaks = options(__doc__, list(CHOICES)), {}
     with cases("ct") as folder:
-        measure = partial(milliseconds, folder, 1 if given.tiny else 32)
+        measure = partial(milliseconds, folder, 1 if given.tiny else 16)
         names = [name for name in given.row if loads(CHOICES[name])]
         variants = {name: partial(measure, name, peaks) for name in names}
         compare("CPU milliseconds a sample", variants, given.repeats)

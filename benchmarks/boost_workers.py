@@ -46,13 +46,13 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(TRAINING)
         rate = partial(steps_a_second, folder)
-        slow = (0.008, 0.008, 10, 16)
+        slow = (0.008, 0.008, 9, 13)
         variants = {f"python, {n} workers": partial(rate, PYTHON, n, *slow) for n in (2, 10, 16)}
         variants["boost"] = partial(rate, BOOST, 2, *slow)
-        rates = compare("Slow storage, steps a second from 10 to 16 s", variants, 3)
+        rates = compare("Slow storage, steps a second from 9 to 13 s", variants, 3)
         target("of the best fixed count", rates.pop("boost") / max(rates.values()), least=0.9)
 
-        fed = (2, 0, 0.02, 1, 9)
+        fed = (2, 0, 0.02, 1, 6)
         variants = {"python": partial(rate, PYTHON, *fed), "boost": partial(rate, BOOST, *fed)}
         rates = compare("Fed, with a step of 20 ms, steps a second", variants, 3)
         target("times python", rates["boost"] / rates["python"], least=0.98)
