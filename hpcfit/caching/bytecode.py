@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 _LIBRARY_PREFIXES = (
@@ -20,6 +20,13 @@ def is_own_file(path: str | None) -> bool:
     if not path or path.startswith(_LIBRARY_PREFIXES) or path.endswith(".so"):
         return False
     return "/site-packages/" not in path and "/dist-packages/" not in path
+
+
+def is_own_module(module: ModuleType) -> bool:
+    """A folder without an `__init__.py` is a module too, and has no file."""
+    if path := vars(module).get("__file__"):
+        return is_own_file(path)
+    return any(is_own_file(f"{folder}/") for folder in vars(module).get("__path__", ()))
 
 
 @lru_cache(maxsize=1024)

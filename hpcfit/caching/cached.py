@@ -1,24 +1,30 @@
 """`hpcfit.cache`: a dataset computed once, in one copy per node."""
 
+import hashlib
 import operator
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, SupportsIndex
+from functools import partial
+from typing import Any, NamedTuple, SupportsIndex
 
-from hpcfit.caching import format1
+from hpcfit.caching.adoption import adopt
 from hpcfit.caching.cache_dir import find_cache_dir, user_cache_dir
 from hpcfit.caching.cache_file import CacheFile
+from hpcfit.caching.changes import ChangeWatch
 from hpcfit.caching.dataset import CachedDataset, SampleSource
 from hpcfit.caching.descriptors import left_unopened
 from hpcfit.caching.epochs import SharedEpoch
-from hpcfit.caching.identity import identify, redrawn_fields, with_own_draws
+from hpcfit.caching.fingerprint import survey, texts_in
+from hpcfit.caching.generators import generators_kept
+from hpcfit.caching.identity import DatasetIdentity, identify, redrawn_fields, with_own_draws
 from hpcfit.caching.layout import FileLayout
+from hpcfit.caching.named_files import named_files
 from hpcfit.caching.preparing import prepare
+from hpcfit.caching.randomness import frozen_error
 from hpcfit.caching.seeded import SeededDataset, key_digest
-from hpcfit.caching.transforms import TransformCall, without_transforms
+from hpcfit.caching.transforms import TransformCall, with_stand_ins, without_transforms
 from hpcfit.core.errors import InputError
-from hpcfit.core.notes import warn
 
 
 def cache(
@@ -33,7 +39,7 @@ def cache(
 ) -> CachedDataset:
     """Compute each sample of a map-style dataset once, for all processes on the node.
 
-    `key` names the samples: change it whenever their files change. `transform`, the random part,
+    `key` names the samples. `transform`, the random part,
     runs on every read; `before_transform` does the same with the dataset's own `.transform`.
     `folder` keeps the cache on disk for later jobs, instead of in RAM. `epochs` stores that many
     draws of a random dataset, among which `set_epoch` chooses. `depends_on` is what tells this
@@ -41,29 +47,22 @@ def cache(
     """
     _check(dataset, key, transform, epochs)
     _check_before_transform(before_transform, transform)
-    length, epochs = len(dataset), epochs and operator.index(epochs)
     folder = None if folder is None else _make_folder(folder)
-    stored, transforms = dataset, {} if before_transform else {"transform": transform}
-    calls: tuple[TransformCall, ...] = (TransformCall("transform"),)
-    if before_transform:
-        stored, calls = without_transforms(dataset)
-    with left_unopened(stored):
-        seeded = SeededDataset(stored, length, epochs, key_digest(key, length, epochs))
-        identity = identify(seeded, depends_on)
-        frozen = not epochs and bool(identity.unrepeatable or any(redrawn_fields(identity)))
-        layout = FileLayout(identity.digest, seeded.slots)
-        file = CacheFile(key, epochs, layout, find_cache_dir(), folder)
-        old = None if os.path.exists(file.path) else format1.adopt(file, identity)
-    if frozen and identity.held_states and depends_on is None:
-        identity = with_own_draws(identity)
-    if not epochs:
-        _warn_of_lost_variety(key, stored, frozen, before_transform)
-    file = old or file._replace(layout=layout._replace(digest=identity.digest))
+    may_be_random, epochs = epochs is not None, epochs and operator.index(epochs)
+    if epochs == 1 and not (folder and _has_files(folder, key, len(dataset), epochs)):
+        epochs = None  # One draw has the same seeds and the same file, whether it is named or not.
+    request = _Request(dataset, key, epochs, may_be_random, before_transform, depends_on)
+    identity = _identify(request)
+    file = CacheFile(key, epochs, _layout(identity), find_cache_dir(), folder)
+    if folder:
+        file = _by_named_files(file, request, identity)
     user_cache_dir().sweep()
     file.sweep()
+    length, calls = identity.seeded.length, getattr(identity.seeded.read, "calls", None)
+    own = {"transform": transform} if calls is None else {}
+    calls = (TransformCall("transform"),) if calls is None else calls
     source = SampleSource(dataset, identity.seeded, calls, before_transform)
-    epoch = SharedEpoch(key, length, epochs) if epochs else None
-    cached = CachedDataset(file, source, transforms, epoch)
+    cached = CachedDataset(file, source, own, SharedEpoch(key, length, epochs) if epochs else None)
     try:
         if length and (supervisor := prepare(cached._store, identity)):
             cached._fills.append(supervisor)
@@ -71,19 +70,77 @@ def cache(
         cached._release()
         raise
     file.cache_dir.sweep()
+    is_same = partial(_is_same, request, identity.digest)
+    cached._watch = ChangeWatch(key, request.stored_part, identity.counters, is_same)
     return cached
 
 
-def _warn_of_lost_variety(key: str, dataset: Any, frozen: bool, before_transform: bool) -> None:
-    if frozen:
-        cause = "the dataset is random, and every epoch will see the same draw of it"
-        fix = "move its random steps to transform="
-        if not before_transform and getattr(dataset, "transform", None) is not None:
-            fix = "pass before_transform=True to apply its .transform on every read"
-        warn(f"cache {key!r}: {cause}; {fix}, or store several draws with epochs=")
-    elif hasattr(dataset, "set_epoch") and not isinstance(dataset, CachedDataset):
-        cause = "the dataset has set_epoch, but every epoch will see the same samples"
-        warn(f"cache {key!r}: {cause}; store several epochs with epochs=")
+class _Request(NamedTuple):
+    dataset: Any
+    key: str
+    epochs: int | None
+    may_be_random: bool
+    before_transform: bool
+    depends_on: object
+
+    def stored_part(self) -> Any:
+        return with_stand_ins(self.dataset) if self.before_transform else self.dataset
+
+
+def _identify(request: _Request) -> DatasetIdentity:
+    dataset, key, epochs, may_be_random, before_transform, depends_on = request
+    seeded = SeededDataset(dataset, len(dataset), epochs, key_digest(key, len(dataset), epochs))
+    if before_transform:
+        bare, reader = without_transforms(dataset, may_draw=may_be_random)
+        seeded = seeded._replace(dataset=bare, read=reader)
+    with left_unopened(seeded.dataset):
+        identity = identify(seeded, depends_on)
+        frozen = not epochs and bool(identity.unrepeatable or any(redrawn_fields(identity)))
+    if frozen and not may_be_random:
+        raise frozen_error(key, seeded.dataset)
+    has_epochs = dataset._epoch if type(dataset) is CachedDataset else hasattr(dataset, "set_epoch")
+    if has_epochs and not may_be_random:
+        raise frozen_error(key, seeded.dataset, "the dataset has set_epoch")
+    if frozen and identity.held_states and depends_on is None:
+        identity = with_own_draws(identity)
+    # A list's samples are there already, so reading them cannot draw.
+    return identity._replace(may_be_random=may_be_random or type(dataset) in (list, tuple))
+
+
+def _is_same(request: _Request, digest: bytes) -> bool:
+    if not len(request.dataset):
+        return True  # It was emptied to free its memory.
+    try:
+        with generators_kept(survey(request.stored_part()).generators):
+            return _identify(request).digest == digest
+    except InputError:
+        return False
+
+
+def _layout(identity: DatasetIdentity) -> FileLayout:
+    return FileLayout(identity.digest, identity.seeded.slots)
+
+
+def _has_files(folder: str, key: str, length: int, epochs: int) -> bool:
+    file = CacheFile(key, epochs, FileLayout(bytes(32), length), find_cache_dir(), folder)
+    return bool(file.others_under_the_key(key_digest(key, length, epochs)))
+
+
+def _by_named_files(file: CacheFile, request: _Request, identity: DatasetIdentity) -> CacheFile:
+    """Give a cache on disk another name once the dataset's files have changed."""
+    if request.depends_on is None:
+        texts = texts_in(identity.seeded.dataset, every_attribute=False)
+    else:
+        texts = texts_in(request.depends_on, every_attribute=True)
+    files = named_files(texts, identity.seeded.length, file.folder or "")
+    current = file
+    if files.digest or request.before_transform:
+        digest = hashlib.sha256(identity.digest + files.digest).digest()
+        current = file._replace(layout=file.layout._replace(digest=digest))
+    if os.path.exists(current.path):
+        return current
+    with left_unopened(identity.seeded.dataset):
+        return adopt(file, identity, files) or current
 
 
 def _check_before_transform(before_transform: object, transform: object) -> None:

@@ -5,11 +5,12 @@ Every spawned worker imports this file, so what only a fill or a miss needs is i
 
 import copy
 import operator
+import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing import util
-from typing import Any, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 from hpcfit.caching.cache_file import CacheFile
 from hpcfit.caching.decoding import UnknownForm, round_trip
@@ -17,7 +18,10 @@ from hpcfit.caching.epochs import SharedEpoch
 from hpcfit.caching.layout import MISSING
 from hpcfit.caching.seeded import SeededDataset
 from hpcfit.caching.store import Store
-from hpcfit.caching.transforms import TransformCall
+from hpcfit.caching.transforms import TransformCall, with_stand_ins
+
+if TYPE_CHECKING:
+    from hpcfit.caching.changes import ChangeWatch
 
 
 class SampleSource(NamedTuple):
@@ -32,6 +36,10 @@ class CachedDataset:
     """A map-style dataset that reads from a cache. `hpcfit.cache` makes one."""
 
     transform: Callable[[Any], Any] | None
+    _watch: "ChangeWatch | None" = None
+    _bypassed = False
+    """The dataset has changed since it was cached, and every read goes to it."""
+    _reads = 0
 
     def __init__(
         self,
@@ -50,6 +58,7 @@ class CachedDataset:
     @property
     def dataset(self) -> Any:
         """The wrapped dataset, or None in a pickled copy of a whole cache."""
+        self._hand_out(None)
         return self._source.wrapped
 
     @property
@@ -62,24 +71,35 @@ class CachedDataset:
 
     def __getattr__(self, name: str) -> Any:
         # `__getitems__` would bypass the cache, and a setter could not change what is stored.
-        if name.startswith(("_", "set_")) or self.dataset is None:
+        if name.startswith(("_", "set_")) or self._source.wrapped is None:
             raise AttributeError(f"'CachedDataset' object has no attribute {name!r}")
-        return getattr(self.dataset, name)
+        value = getattr(self._source.wrapped, name)
+        if name not in self._transform_names():
+            self._hand_out(value)
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        wrapped = None if name.startswith("_") else self._source.wrapped
+        if wrapped is None or name in self._transform_names() or not hasattr(wrapped, name):
+            object.__setattr__(self, name, value)
+        elif getattr(wrapped, name) is not value:
+            setattr(wrapped, name, value)
+            if self._watch:
+                self._watch.look(at_any_cost=True)
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._source.wrapped) if self._is_bypassed() else self._length
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        length, slot = self._length, operator.index(index)
+        self._reads += 1
+        if self._reads > self._length:
+            self._reads = 1
+            self._hand_out(None)  # The training may have kept what it was handed earlier.
+        bypassed = self._is_bypassed()
+        length, slot = len(self) if bypassed else self._length, operator.index(index)
         if not -length <= slot < length:
             raise IndexError(f"index {slot} is outside a dataset of {length} samples")
-        slot = self._epoch.slot(slot % length) if self._epoch else slot % length
-        try:
-            sample = self._store.read(slot)
-        except UnknownForm as error:
-            sample = self._compute(slot, f"holds a {error}, which is not defined here")
-        if sample is MISSING:
-            sample = self._compute(slot, "was removed or damaged")
+        sample = self._read_dataset(slot % length) if bypassed else self._read(slot % length)
         for call in self._calls:
             if (transform := getattr(self, call.attribute)) is not None:
                 sample = call.apply(transform, sample)
@@ -94,21 +114,62 @@ class CachedDataset:
     def __reduce__(self) -> tuple[Any, ...]:
         file, source = self._store.file, self._source
         state = self._store.look()
-        if state and state.whole:  # The dataset may be large, or not pickle at all.
-            seeded = source.seeded._replace(dataset=None, generators=())
+        self._hand_out(None)
+        if bypassed := self._is_bypassed():
+            source = source._replace(seeded=source.seeded._replace(dataset=None))
+        elif state and state.whole:  # The dataset may be large, or not pickle at all.
+            seeded = SeededDataset(None, *source.seeded[1:4])
             source = source._replace(wrapped=None, seeded=seeded)
-        return _restore, (file, source, self._transforms(), self._epoch, self._store.classes())
+        arguments = file, source, self._transforms(), self._epoch, self._store.classes()
+        return _restore, arguments, {"_bypassed": bypassed}
 
     def __copy__(self) -> "CachedDataset":
-        return _restore(self._store.file, self._source, self._transforms(), copy.copy(self._epoch))
+        return self._with_transforms(self._transforms())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "CachedDataset":
-        transforms = copy.deepcopy(self._transforms(), memo)
-        return _restore(self._store.file, self._source, transforms, copy.copy(self._epoch))
+        return self._with_transforms(copy.deepcopy(self._transforms(), memo))
+
+    def _with_transforms(self, transforms: dict[str, Any]) -> "CachedDataset":
+        other = _restore(self._store.file, self._source, transforms, copy.copy(self._epoch))
+        other._watch, other._bypassed = self._watch, self._bypassed
+        return other
+
+    def _hand_out(self, value: Any) -> None:
+        """Have the dataset looked at before the next read, since the caller may change it."""
+        if self._watch and type(value) not in (int, float, bool, str):
+            # Looking would copy the dataset's memory into a worker, so there only methods count.
+            self._watch.due |= callable(value) or self._watch.owner == os.getpid()
+
+    def _is_bypassed(self) -> bool:
+        if (watch := self._watch) is None:
+            return self._bypassed
+        if watch.due:
+            watch.look()
+        return watch.changed
+
+    def _read(self, index: int) -> Any:
+        if self._watch and not self._watch.read_since_fork[0]:
+            self._watch.read_since_fork[0] = True
+        slot = self._epoch.slot(index) if self._epoch else index
+        try:
+            sample = self._store.read(slot)
+        except UnknownForm as error:
+            return self._compute(slot, f"holds a {error}, which is not defined here")
+        return self._compute(slot, "was removed or damaged") if sample is MISSING else sample
+
+    def _read_dataset(self, index: int) -> Any:
+        wrapped = self._source.wrapped
+        if self._epoch and hasattr(wrapped, "set_epoch"):
+            wrapped.set_epoch(self._epoch.draw)
+        stored = with_stand_ins(wrapped) if self._source.before_transform else wrapped
+        return self._source.seeded.read(stored, index)
 
     def _set_epoch(self, epoch: int) -> None:
         if self._epoch:
             self._epoch.set(operator.index(epoch))
+
+    def _transform_names(self) -> list[str]:
+        return [call.attribute for call in self._calls]
 
     def _transforms(self) -> dict[str, Any]:
         return {call.attribute: getattr(self, call.attribute) for call in self._calls}
@@ -116,7 +177,7 @@ class CachedDataset:
     def _fingerprint_parts(self) -> list[Any]:
         """Return what decides the samples, for a cache whose dataset holds this one."""
         return [
-            self._store.file.layout.digest,
+            self._source.wrapped if self._is_bypassed() else self._store.file.layout.digest,
             self._transforms(),
             self._epoch and self._epoch.draw,
         ]
@@ -130,6 +191,8 @@ class CachedDataset:
             )
         from hpcfit.caching.generators import generators_kept
 
+        if self._watch and seeded.generators:
+            self._watch.has_drawn = True
         with generators_kept(seeded.generators):
             sample = seeded.compute(slot)
         # Through the codec, so that it equals a stored sample and shares nothing with the dataset.

@@ -5,13 +5,13 @@ from typing import Any
 
 from hpcfit.core.notes import warn
 
-_DRAW, _READS, _QUIET = range(3)
+_DRAW, _READS, _TOLD, _WARNED = range(4)
 
 
 class SharedEpoch:
     """Lives in shared memory, to reach workers that are running and to count their reads."""
 
-    def __init__(self, key: str, length: int, epochs: int, cells: Any = (0, 0, 0)) -> None:
+    def __init__(self, key: str, length: int, epochs: int, cells: Any = (0, 0, 0, 0)) -> None:
         from multiprocessing.sharedctypes import RawArray
 
         self._key, self._length, self._epochs = key, length, epochs
@@ -22,20 +22,22 @@ class SharedEpoch:
         return int(self._cells[_DRAW])
 
     def set(self, epoch: int) -> None:
-        self._cells[_DRAW], self._cells[_QUIET] = epoch % self._epochs, True
+        self._cells[_DRAW], self._cells[_TOLD] = epoch % self._epochs, True
 
     def slot(self, index: int) -> int:
-        """Return the slot to read for an index, and warn if the epoch is never set."""
+        """Return the slot to read for an index. If the epoch is never set, the reads count it."""
         cells = self._cells
-        if not cells[_QUIET] and self._epochs > 1:
+        if not cells[_TOLD] and self._epochs > 1:
             cells[_READS] += 1
             # Well into a second epoch, so that a look at a few samples does not count.
             if cells[_READS] > 1.5 * self._length:
-                cells[_QUIET] = True
-                warn(
-                    f"cache {self._key!r} holds {self._epochs} draws, but every epoch reads the "
-                    "first; call set_epoch(epoch) on the cached dataset before each epoch"
-                )
+                cells[_DRAW] = (cells[_READS] - 1) // self._length % self._epochs
+                if not cells[_WARNED]:
+                    cells[_WARNED] = True
+                    warn(
+                        f"cache {self._key!r} goes through its {self._epochs} draws by counting "
+                        "reads; for a run that repeats, call set_epoch(epoch) on the cached dataset"
+                    )
         return int(cells[_DRAW]) * self._length + index
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -24,6 +24,7 @@ from hpcfit.caching.generators import generators_kept, state_bytes
 from hpcfit.caching.identity import DatasetIdentity
 from hpcfit.caching.layout import CacheReader
 from hpcfit.caching.progress import ProgressBar
+from hpcfit.caching.randomness import RandomnessCheck
 from hpcfit.caching.spot_checks import fields
 from hpcfit.caching.writing import CacheWriter
 from hpcfit.core.cpulist import MAX_CPUS
@@ -65,6 +66,8 @@ class Fill:
     def __init__(self, file: CacheFile, identity: DatasetIdentity, writer: CacheWriter) -> None:
         self._file, self._identity, self._writer = file, identity, writer
         self._seeded = identity.seeded
+        check = RandomnessCheck(file.key, identity.seeded, identity.idle_generators)
+        self._compute = self._seeded.compute if identity.may_be_random else check.compute
         self._label = f"cache {file.key!r}"
         self._chunks = writer.missing_chunks()
         self._text = mmap.mmap(-1, _TEXT)
@@ -162,13 +165,13 @@ class Fill:
                 self._board[_SLOT], self._board[_OUTCOME] = slot, outcome
 
     def _encoded(self, slot: int) -> EncodedSample:
-        return encode(self._seeded.compute(slot), slot % self._seeded.length)
+        return encode(self._compute(slot), slot % self._seeded.length)
 
     def _checked(self, slot: int, idle_states: bytes) -> EncodedSample:
         """Compute a sample in a filler, and end the fill unless it can be trusted."""
         index, known = slot % self._seeded.length, self._identity.samples.get(slot)
         try:
-            sample = self._seeded.compute(slot)
+            sample = self._compute(slot)
             encoded = encode(sample, index)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]

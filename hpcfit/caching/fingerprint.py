@@ -65,11 +65,18 @@ class Reachable(NamedTuple):
     digest: bytes
     generators: tuple[Any, ...]
     variables: Variables
+    texts: set[str]
+    """The strings and paths that were met, if they were asked for."""
 
 
 def survey(dataset: object) -> Reachable:
     """Find the generators and variables, without the cost of a digest."""
     return Walk(hashing=False).run(dataset)
+
+
+def texts_in(root: object, *, every_attribute: bool) -> set[str]:
+    """Find the strings and paths, any of which may name a file."""
+    return Walk(hashing=False, every_attribute=every_attribute, keeps_texts=True).run(root).texts
 
 
 def fingerprint(
@@ -98,7 +105,9 @@ class Walk:
         hashing: bool = True,
         ignored: Collection[Hashable] = (),
         every_attribute: bool = False,
+        keeps_texts: bool = False,
     ) -> None:
+        self._keeps_texts, self._texts = keeps_texts, set[str]()
         self._hashing, self._ignored, self._every_attribute = hashing, ignored, every_attribute
         self._digest, self._arrays = hashlib.sha256(), ArrayDigests()
         self._neutralise = path_neutraliser()
@@ -129,7 +138,7 @@ class Walk:
                 self._attributes(number, owner, namespaces)
         shared = set(map(id, global_generators()))
         held = tuple(each for each in self._generators if id(each) not in shared)
-        return Reachable(self._digest.digest(), held, self._variables)
+        return Reachable(self._digest.digest(), held, self._variables, self._texts)
 
     def _emit(self, *plain: object) -> None:
         if self._hashing:
@@ -138,7 +147,7 @@ class Walk:
     def _values(self, values: Iterable[Any]) -> None:
         rest = iter(values)
         while batch := list(islice(rest, _BATCH)):
-            if _is_plain(batch):
+            if not self._keeps_texts and _is_plain(batch):
                 self._emit("plain", batch)
             else:
                 self._emit([self._token(value) for value in batch])
@@ -147,6 +156,8 @@ class Walk:
     def _token(self, value: Any, depth: int = 0) -> object:
         """Return a small value in plain form, or else the number under which it is described."""
         kind = type(value)
+        if self._keeps_texts and issubclass(kind, (str, *self._paths)):
+            self._texts.add(os.fsdecode(value))
         if kind in _SCALARS or (kind is bytes and len(value) <= 4096):
             return value
         if kind in _PLAIN and len(value) <= 16 and depth < 3:
@@ -163,6 +174,7 @@ class Walk:
                 value.shape,
                 hashlib.sha256(value.tobytes()).hexdigest(),
             ]
+        value = vars(kind).get("_fingerprint_as", value)
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self._objects)
             self._objects.append(value)
@@ -179,7 +191,8 @@ class Walk:
             self._function(value)
         elif kind is CodeType:
             self._emit(value.co_code, value.co_names, value.co_varnames)
-            self._values(value.co_consts)
+            # The "/images/" of f"{root}/images/" is no path by itself.
+            self._values(each for each in value.co_consts if not self._is_fragment(each))
         elif kind is MethodType:
             self._values([value.__func__, value.__self__])
         elif kind in (staticmethod, classmethod, property):
@@ -188,10 +201,15 @@ class Walk:
             self._class(value)
         elif issubclass(kind, ModuleType):
             self._emit(value.__name__)
-            if bytecode.is_own_file(vars(value).get("__file__")):
+            if bytecode.is_own_module(value):
                 self._namespaces[id(value)] = _Namespaces(members=[vars(value)])
         else:
             self._instance(value, kind)
+
+    def _is_fragment(self, constant: object) -> bool:
+        if not (self._keeps_texts and isinstance(constant, str)):
+            return False
+        return constant.startswith("/") and "/" not in constant.strip("/")
 
     def _instance(self, value: Any, kind: type) -> None:
         self._emit(self._token(kind))
@@ -244,7 +262,8 @@ class Walk:
         return True
 
     def _array(self, array: Any) -> None:
-        if not (self._hashing or array.dtype.hasobject):
+        has_texts = self._keeps_texts and array.dtype.kind in "UVT"
+        if not (self._hashing or array.dtype.hasobject or has_texts):
             return
         if array.dtype.kind in "biufcmM" or self._arrays.mapped(array):
             self._emit(self._arrays.of_array(array))
@@ -293,7 +312,7 @@ class Walk:
                 self._values([vars(value).get("__init__")] if bytecode.is_own_class(value) else [])
             self._variable((id(scope), name), name, [value], partial(_column, [scope], name))
         for module in map(sys.modules.get, bytecode.operands(code, "IMPORT_NAME")):
-            if module and bytecode.is_own_file(vars(module).get("__file__")):
+            if module and bytecode.is_own_module(module):
                 self._values([module])
 
     def _attributes(self, number: int, owner: Hashable, namespaces: _Namespaces) -> None:

@@ -20,6 +20,8 @@ from hpcfit.core.topology import allowed_cpus
 from hpcfit.records import variables
 
 _PR_SET_PDEATHSIG = 1
+under_way = False
+"""Tells a handler of forks that this one is hpcfit's, and starts no worker of the training's."""
 
 
 def _flush() -> None:
@@ -30,8 +32,14 @@ def _flush() -> None:
 
 def fork(work: Callable[[], None]) -> int:
     """Run `work` in a child that never returns into the training, nor runs its handlers."""
+    global under_way
     _flush()
-    if pid := os.fork():
+    under_way = True
+    try:
+        pid = os.fork()
+    finally:
+        under_way = False
+    if pid:
         return pid
     status = 1
     try:

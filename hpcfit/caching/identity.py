@@ -5,7 +5,7 @@ what the state does not show, such as the contents of the files.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from hpcfit.caching.bookkeeping import changed_since, measure
@@ -42,6 +42,11 @@ class DatasetIdentity(NamedTuple):
     """The states of the dataset's own generators, if it draws from them for each sample."""
     unforkable: str
     """Why only the calling process can fill the cache, if that is known beforehand."""
+    counters: set[Hashable]
+    """The variables that reading itself changes."""
+    may_be_random: bool = True
+    with_any_draws: "DatasetIdentity | None" = None
+    """The same before `with_own_draws`, as a cache of format 1 knows it."""
 
 
 def identify(seeded: SeededDataset, depends_on: object = None) -> DatasetIdentity:
@@ -56,8 +61,9 @@ def identify(seeded: SeededDataset, depends_on: object = None) -> DatasetIdentit
     samples = read_slots(seeded, slots[:-1])
     before = measure(unread.variables)
     samples |= read_slots(seeded, slots[-1:])
+    counters = changed_since(before, unread.variables)
     if depends_on is None:
-        state, held, _ = fingerprint(dataset, changed_since(before, unread.variables))
+        state, held, *_ = fingerprint(dataset, counters)
     else:
         state, held = fingerprint(depends_on, every_attribute=True).digest, unread.generators
 
@@ -89,6 +95,7 @@ def identify(seeded: SeededDataset, depends_on: object = None) -> DatasetIdentit
         idle_generators=held,
         held_states=held_states if draws_from_held else b"",
         unforkable=f"dataset[i]{min(unrepeatable)} {_UNREPEATABLE}" if unrepeatable else "",
+        counters=counters,
     )
 
 
@@ -101,6 +108,7 @@ def with_own_draws(identity: DatasetIdentity) -> DatasetIdentity:
         digest=hashlib.sha256(identity.digest + identity.held_states).digest(),
         seeded=identity.seeded._replace(generators=()),
         idle_generators=identity.seeded.generators,
+        with_any_draws=identity,
         unforkable="each sample depends on what the dataset's own generator gave before",
     )
 

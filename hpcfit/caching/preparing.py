@@ -24,8 +24,9 @@ from hpcfit.core.words import count
 _RETRY_SECONDS = 0.1
 _CHECKED_SAMPLES, _CHECK_SECONDS = 32, 0.25
 _HOW_TO_SHARE = (
-    "so this one gets a cache of its own; to share samples, cache the whole dataset and take a "
-    "Subset of the result, or pass depends_on= if the two are equal"
+    "or this one's files have changed, so it gets a cache of its own; to share samples, "
+    "cache the whole dataset and take a Subset of the result, "
+    "or pass depends_on= if the two are equal"
 )
 _GOING_ON = (
     "other ranks could time out, so the training starts while the fill goes on; "

@@ -6,6 +6,7 @@ computes it, and the training's random numbers do not depend on what the cache h
 
 import hashlib
 import json
+import operator
 import random
 import struct
 import sys
@@ -24,6 +25,8 @@ class SeededDataset(NamedTuple):
     seeds: bytes
     generators: tuple[Any, ...] = ()
     """The dataset's own generators, if it draws from them for each sample."""
+    read: Any = operator.getitem
+    """Gets the dataset and an index."""
 
     @property
     def slots(self) -> int:
@@ -50,4 +53,4 @@ class SeededDataset(NamedTuple):
         self.seed(slot)
         if self.epochs and hasattr(self.dataset, "set_epoch"):
             self.dataset.set_epoch(draw)
-        return self.dataset[index]
+        return self.read(self.dataset, index)

@@ -1,8 +1,13 @@
-"""Taking a dataset's own transforms out of it, to apply them on every read instead."""
+"""Taking a dataset's own transforms out of it, to apply them on every read instead.
+
+That gives the dataset's own samples only if it calls the same transforms for every sample, returns
+their results as they are, and leaves the random numbers to them. Every read checks all three.
+"""
 
 import copy
+import threading
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hpcfit.core.errors import InputError
@@ -10,6 +15,8 @@ from hpcfit.core.errors import InputError
 # torchvision's names. `transforms` takes an image and its target together.
 _NAMES = ("transform", "target_transform", "transforms")
 _FIX = "take the random steps out of the dataset, and give them to hpcfit.cache as `transform=`"
+_NOT_RETURNED = "does not simply return what its `.transform` gives"
+_thread = threading.local()
 
 
 class TransformCall(NamedTuple):
@@ -22,7 +29,7 @@ class TransformCall(NamedTuple):
         if self.members is None:
             return transform(sample)
         results = transform(*[sample[member] for member in self.members])
-        changed = sample if isinstance(sample, dict) else list(sample)
+        changed = copy.copy(sample) if isinstance(sample, dict) else list(sample)
         for member, result in zip(
             self.members, results if len(self.members) > 1 else [results], strict=True
         ):
@@ -35,51 +42,144 @@ class TransformCall(NamedTuple):
 class _Result:
     """Stands for what a transform returned, to show where in the sample that ends up."""
 
-
-def without_transforms(dataset: Any) -> tuple[Any, tuple[TransformCall, ...]]:
-    """Return a shallow copy that transforms nothing, and the calls that it leaves out."""
-    kind, attributes = type(dataset).__name__, getattr(dataset, "__dict__", {})
-    names = [name for name in _NAMES if name in attributes]
-    if not names:
-        wrapper = hasattr(dataset, "dataset") or hasattr(dataset, "datasets")
-        raise InputError(
-            f"before_transform=True needs a dataset with a `.transform`, and {kind} has none",
-            f"cache the dataset inside it, and make the {kind} of the result" if wrapper else _FIX,
-        )
-    bare = copy.copy(dataset)
-    vars(bare).update(dict.fromkeys(names, _unchanged))
-    if not len(bare):
-        return bare, ()
-    calls: list[tuple[str, list[_Result]]] = []
-    from hpcfit.caching.descriptors import left_unopened
-    from hpcfit.caching.generators import generators_kept
-
-    with left_unopened(bare), generators_kept():
-        try:
-            vars(bare).update({name: partial(_note_call, calls, name) for name in names})
-            sample = bare[0]
-            found = tuple(_locate(name, results, sample) for name, results in calls)
-        except Exception:
-            found = ()
-        vars(bare).update(dict.fromkeys(names, _unchanged))
-        if not found:
-            bare[0]  # An error of the dataset's own says more than the one below.
-            raise InputError(
-                f"{kind} does not simply return what its `.transform` gives, so hpcfit.cache "
-                "cannot apply that afterwards",
-                _FIX,
-            )
-    return bare, found
+    def __init__(self, argument: Any) -> None:
+        self._argument = argument
 
 
 def _unchanged(*values: Any, **named: Any) -> Any:
     return named or (values[0] if len(values) == 1 else values)
 
 
-def _note_call(calls: list[tuple[str, list[_Result]]], name: str, *values: Any) -> Any:
-    results = [_Result() for _ in values]
-    calls.append((name, results))
-    return _unchanged(*results)
+class _StandIn:
+    """Takes a transform's place. It changes nothing, and tells a reading thread of its calls."""
+
+    # The names of stored caches depend on this function's name and module.
+    _fingerprint_as = _unchanged
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, *values: Any, **named: Any) -> Any:
+        if named or (reading := getattr(_thread, "reading", None)) is None:
+            return _unchanged(*values, **named)
+        return _unchanged(*reading.note_call(self.name, values))
+
+
+class _Reading:
+    """One read. Each call moves the generators on, as a random transform would."""
+
+    def __init__(self, generators: list[Any]) -> None:
+        self.generators = generators
+        self.calls: list[tuple[str, list[_Result]]] = []
+        self.saved: list[Any] | None = None
+        self.left_as, self.steered = b"", False
+
+    def note_call(self, name: str, values: tuple[Any, ...]) -> list[_Result]:
+        from hpcfit.caching.generators import get_states, reseed, state_bytes
+
+        self.check_generators()
+        self.saved = self.saved or get_states(self.generators)
+        for generator in self.generators:
+            reseed(generator, 0x5EED0000 + len(self.calls))
+        self.left_as = state_bytes(self.generators)
+        self.calls.append((name, [_Result(value) for value in values]))
+        return self.calls[-1][1]
+
+    def check_generators(self) -> None:
+        from hpcfit.caching.generators import state_bytes
+
+        self.steered |= bool(self.left_as) and state_bytes(self.generators) != self.left_as
+
+
+class BareReader(NamedTuple):
+    """Reads the samples of a dataset that `without_transforms` has made."""
+
+    calls: tuple[TransformCall, ...] | None
+    """None stands for any, while the first sample is read."""
+    held_generators: tuple[Any, ...]
+    may_draw: bool
+    """The dataset may take random numbers itself, before its first transform."""
+
+    def __call__(self, bare: Any, index: int, /) -> Any:
+        return self.read(bare, index)[0]
+
+    def read(self, bare: Any, index: int) -> tuple[Any, tuple[TransformCall, ...]]:
+        from hpcfit.caching.generators import global_generators, set_states, state_bytes
+
+        reading = _Reading([*global_generators(), *self.held_generators])
+        reading.left_as = b"" if self.may_draw else state_bytes(reading.generators)
+        outer, _thread.reading = getattr(_thread, "reading", None), reading
+        try:
+            sample = bare[index]
+            reading.check_generators()
+            calls = tuple(_locate(name, results, sample) for name, results in reading.calls)
+        except Exception:
+            _thread.reading = None
+            bare[index]  # An error of the dataset's own says more than the one below.
+            raise _refusal(bare, _NOT_RETURNED) from None
+        finally:
+            _thread.reading = outer
+            if reading.saved:
+                set_states(reading.generators, reading.saved)
+        if reading.steered:
+            raise _refusal(bare, "seeds or draws random numbers itself around its transforms")
+        if self.calls not in (None, calls):
+            raise _refusal(bare, f"does not transform sample {index} as it does sample 0")
+        for call in reversed(calls):
+            sample = call.apply(lambda *each: _unchanged(*(r._argument for r in each)), sample)
+        return sample, calls
+
+
+def _refusal(dataset: Any, what: str) -> InputError:
+    cause = f"{type(dataset).__name__} {what}, so hpcfit.cache cannot apply the transforms later"
+    return InputError(cause, _FIX)
+
+
+def with_stand_ins(dataset: Any) -> Any:
+    """Return a shallow copy that transforms nothing."""
+    bare = copy.copy(dataset)
+    vars(bare).update({name: _StandIn(name) for name in _NAMES if name in vars(bare)})
+    return bare
+
+
+def without_transforms(dataset: Any, *, may_draw: bool) -> tuple[Any, BareReader]:
+    """Return a copy that transforms nothing, and its reader, which has the calls left out."""
+    from hpcfit.caching.descriptors import left_unopened
+    from hpcfit.caching.fingerprint import survey
+    from hpcfit.caching.generators import generators_kept
+
+    kind, attributes = type(dataset).__name__, getattr(dataset, "__dict__", {})
+    if not attributes.keys() & _NAMES:
+        wrapper = hasattr(dataset, "dataset") or hasattr(dataset, "datasets")
+        raise InputError(
+            f"before_transform=True needs a dataset with a `.transform`, and {kind} has none",
+            f"cache the dataset inside it, and make the {kind} of the result" if wrapper else _FIX,
+        )
+    bare = with_stand_ins(dataset)
+    reader = BareReader(None, survey(bare).generators, may_draw=True)
+    if not len(bare):
+        return bare, reader._replace(calls=())
+    with left_unopened(bare), generators_kept():
+        if not (calls := reader.read(bare, 0)[1]):
+            raise _refusal(bare, _NOT_RETURNED)
+        if unset := [each.attribute for each in calls if attributes[each.attribute] is None]:
+            _check_without(bare, unset)
+    return bare, reader._replace(calls=calls, may_draw=may_draw)
+
+
+def _check_without(bare: Any, unset: list[str]) -> None:
+    """Refuse a dataset that has a step of its own for when it has no transform."""
+    from hpcfit.caching.generators import generators_kept
+    from hpcfit.caching.spot_checks import fields
+
+    other, samples = copy.copy(bare), []
+    vars(other).update(dict.fromkeys(unset))
+    for each in (bare, other):
+        # One that cannot be read without a transform will get it later.
+        with suppress(Exception), generators_kept():
+            samples.append(fields(each[0]))
+    if samples[1:] and samples[0] != samples[1]:
+        raise _refusal(bare, f"does something else where `.{unset[0]}` is None")
 
 
 def _locate(name: str, results: list[_Result], sample: Any) -> TransformCall:

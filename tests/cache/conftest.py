@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import write
 
-# What every script starts with. `Logged` notes what forks compute in the file "computed".
+# What every script starts with. `Logged` notes what forks compute in the file "computed.log".
 PRELUDE = """
 import os, sys, time
 import hpcfit
@@ -34,7 +34,7 @@ class Logged:
     def __getitem__(self, index):
         value = self.make(index)
         if forked():
-            with open("computed", "a") as log:
+            with open("computed.log", "a") as log:
                 log.write(f"{index}\\n")
         return value
 
@@ -75,7 +75,7 @@ class Scripts:
         return self.finish(self.start(code, *args, **options))
 
     def computed(self):
-        log = Path("computed")
+        log = Path("computed.log")
         return sorted(map(int, log.read_text().split())) if log.exists() else []
 
     def fills(self, length):

@@ -190,10 +190,10 @@ def test_nodes_fill_one_folder_at_once(scripts, locks):
         assert list(cached) == [sample(index) for index in range(300)]
     """
     nodes = []
-    for name in "ab":
+    for name in "cd":
         os.mkdir(name)
         nodes.append(scripts.start(code, name, env={"_HPCFIT_NODE_DIR": os.path.abspath(name)}))
-        if name == "b" and locks:
+        if name == "d" and locks:
             assert "waiting" in nodes[1].stderr.readline()
         else:
             eventually(Path(f"filling{name}").exists)

@@ -190,13 +190,13 @@ def test_a_waiting_process_takes_over_a_killed_fill(scripts, folder):
     code = f"""
         def make(index):
             if sys.argv[1] == "first" and forked() and 1500 <= index < 2000:
-                touch("halfway"), time.sleep(500)
+                touch("halfway.lock"), time.sleep(500)
             return sample(index)
         cached = hpcfit.cache(Logged(4000, make), key='k', folder={folder!r})
         assert stored(cached) == [sample(index) for index in range(4000)]
     """
     first = scripts.start(code, "first")
-    eventually(Path("halfway").exists)
+    eventually(Path("halfway.lock").exists)
     second = scripts.start(code, "second")
     assert "waiting" in second.stderr.readline()
     first.send_signal(signal.SIGKILL)

@@ -67,13 +67,14 @@ def test_once_it_has_served_a_dataset_any_change_to_that_is_noticed():
     assert serves(lazily(pairs([1]))) == (pairs([1]), False)
 
 
-@pytest.mark.parametrize("epochs", [None, 2])
+@pytest.mark.parametrize("epochs", [None, 1, 2])
 def test_draws_of_a_datasets_own_generator_are_compared_by_their_other_parts(epochs):
     def dataset(label, generator):
         return Made(20, lambda index: (label, str(generator.random())))
 
     stored = [("train", str(slot)) for slot in range(20 * (epochs or 1))]
     write_format_1(stored, epochs)
+    epochs = epochs or 1  # What a random dataset has to say.
     assert not serves(dataset("val", random.Random()), epochs=epochs)[1]
     for _ in range(2):
         assert serves(dataset("train", random.Random()), epochs=epochs)[0] == stored[:20]

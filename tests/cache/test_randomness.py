@@ -1,7 +1,8 @@
-"""Random datasets: their draws, and the warnings when the cache freezes them."""
+"""Random datasets: their draws, and the refusal to freeze them unasked."""
 
 import os
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ def seeded_by_index(index):
 
 
 @pytest.mark.parametrize(
-    ("make", "warns"),
+    ("make", "is_random"),
     [
         (lambda index: random.random(), True),
         (lambda index: (index, np.random.rand() < 0.3), True),
@@ -31,19 +32,30 @@ def seeded_by_index(index):
         (seeded_by_index, False),
     ],
 )
-def test_a_random_dataset_needs_epochs(make, warns, capfd):
-    for _ in ("filled", "found"):
+def test_a_random_dataset_needs_epochs(make, is_random, capfd):
+    for epochs in (1, 2):
+        hpcfit.cache(Made(12, make), key="frozen", epochs=epochs)
+    with pytest.raises(hpcfit.InputError, match="epochs=1") if is_random else nullcontext():
         hpcfit.cache(Made(12, make), key="frozen")
-        assert ("the dataset is random" in capfd.readouterr().err) == warns
-    hpcfit.cache(Made(12, make), key="frozen", epochs=2)
     assert "warning" not in capfd.readouterr().err
 
 
-def test_so_does_one_with_set_epoch(capfd):
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, random.Random(0).random])
+def test_so_does_one_with_a_single_random_sample(draw):
+    with pytest.raises(hpcfit.InputError, match=r"dataset\[401\] is random"):
+        hpcfit.cache(Made(999, lambda index: index == 401 and draw() < 0.5), key="rare")
+
+
+def test_so_does_one_with_set_epoch():
     dataset = Made(3, str)
     dataset.set_epoch = print
-    hpcfit.cache(dataset, key="staged")
-    assert "the dataset has set_epoch" in capfd.readouterr().err
+    with pytest.raises(hpcfit.InputError, match="the dataset has set_epoch"):
+        hpcfit.cache(dataset, key="staged")
+
+
+def test_draws_go_round_even_if_set_epoch_is_forgotten():
+    cached = hpcfit.cache(Made(10, lambda index: random.random()), key="k", epochs=3)
+    assert len({number for _ in range(5) for number in cached}) == 30
 
 
 @pytest.mark.parametrize("told", [True, False])
@@ -62,10 +74,11 @@ def test_epochs_need_set_epoch_also_when_workers_read(told, scripts):
 
 
 @pytest.mark.parametrize("kind", [random.Random, np.random.RandomState, np.random.default_rng])
-def test_without_epochs_a_datasets_own_generator_gives_its_own_numbers(kind):
+def test_with_one_epoch_a_datasets_own_generator_gives_its_own_numbers(kind):
     for seed in (0, 1):
         direct = noisy(kind(seed))
-        assert list(hpcfit.cache(noisy(kind(seed)), key="own")) == [direct[i] for i in range(12)]
+        cached = hpcfit.cache(noisy(kind(seed)), key="own", epochs=1)
+        assert list(cached) == [direct[i] for i in range(12)]
 
 
 class Augmented:

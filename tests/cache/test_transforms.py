@@ -79,9 +79,70 @@ def test_a_transform_may_be_set_later_and_splits_no_cache(capfd):
     assert dataset[1] == ("Image1", 1)
 
 
-def test_a_random_transform_inside_the_cache_is_pointed_out(capfd):
-    hpcfit.cache(Folder(lambda image: random.random()), key="k")
-    assert "pass before_transform=True" in capfd.readouterr().err
+def test_a_random_transform_inside_the_cache_is_refused():
+    with pytest.raises(hpcfit.InputError, match="pass before_transform=True"):
+        hpcfit.cache(Folder(lambda image: random.random()), key="k")
+
+
+class Steered(Folder):
+    """Its own code runs before each of its two transforms."""
+
+    def __init__(self, before_image, before_mask):
+        super().__init__(str, str)
+        self.before_image, self.before_mask = before_image, before_mask
+        self.generator = random.Random(0)
+
+    def __getitem__(self, index):
+        kept = self.before_image(self, index)
+        image = self.transform(index)
+        self.before_mask(self, kept)
+        return image, self.target_transform(index)
+
+
+def seed_anew(dataset, index):
+    random.seed(seed := random.randrange(99))
+    return seed
+
+
+@pytest.mark.parametrize("epochs", [None, 2])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (seed_anew, lambda dataset, seed: random.seed(seed)),
+        (lambda dataset, index: random.getstate(), lambda dataset, kept: random.setstate(kept)),
+        (lambda dataset, index: dataset.generator.seed(1), lambda own, _: own.generator.seed(1)),
+        (lambda dataset, index: index, lambda dataset, index: index == 2 and random.seed(0)),
+    ],
+)
+def test_a_dataset_that_gives_two_transforms_the_same_draws_is_refused(steps, epochs):
+    with pytest.raises(hpcfit.InputError, match="seeds or draws random numbers itself"):
+        hpcfit.cache(Steered(*steps), key="k", before_transform=True, epochs=epochs)
+
+
+def test_so_is_one_that_fixes_a_samples_draws():
+    fixed = Steered(lambda dataset, index: random.seed(index), lambda dataset, kept: None)
+    with pytest.raises(hpcfit.InputError, match="seeds or draws random numbers itself"):
+        hpcfit.cache(fixed, key="k", before_transform=True)
+
+
+class Rare(Folder):
+    def __len__(self):
+        return 999
+
+    def __getitem__(self, index):
+        return index if index == 401 else self.transform(index)
+
+
+class WithADefault(Folder):
+    def __getitem__(self, index):
+        return self.transform(index) if self.transform else -1 - index
+
+
+def test_so_is_one_that_decides_whether_to_transform():
+    with pytest.raises(hpcfit.InputError, match="does not transform sample 401 as it does"):
+        hpcfit.cache(Rare(str), key="k", before_transform=True)
+    with pytest.raises(hpcfit.InputError, match=r"does something else where `\.transform` is None"):
+        hpcfit.cache(WithADefault(), key="k", before_transform=True)
 
 
 def test_set_epoch_is_there_only_with_epochs():
