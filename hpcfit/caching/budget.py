@@ -1,13 +1,14 @@
 """How far a cache may grow."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from hpcfit.caching.cache_dir import CacheDir
 from hpcfit.core import proc
 from hpcfit.core.cgroups import cgroup_folders
-from hpcfit.core.files import read_fields, read_text
+from hpcfit.core.files import list_folder, read_fields, read_text
 from hpcfit.core.units import GIB, format_size
 from hpcfit.records import variables
 
@@ -16,10 +17,20 @@ class CacheFull(Exception):
     """Nothing more fits. The text says why."""
 
 
+def _free_beside_gpus(root: str) -> int:
+    """On a GH200, Linux counts the GPUs' memory as that of NUMA nodes without CPUs."""
+    nodes, total = f"{root}/sys/devices/system/node", 0
+    for name in (each for each in list_folder(nodes) if each.startswith("node")):
+        if not read_text(f"{nodes}/{name}/cpulist"):
+            found = re.search(r"MemFree: *(\d+)", read_text(f"{nodes}/{name}/meminfo"))
+            total += int(found[1]) << 10 if found else 0
+    return total
+
+
 def free_memory(root: str = "") -> int:
     """Return the bytes that this process can still take, counting the page cache as free."""
     system = proc.system_memory(root)
-    free = [system.get("MemAvailable", system["MemFree"])]
+    free = [system.get("MemAvailable", system["MemFree"]) - _free_beside_gpus(root)]
     for folder in cgroup_folders("memory", root):
         limit = read_text(f"{folder}/memory.max") or read_text(f"{folder}/memory.limit_in_bytes")
         if limit.isdigit():

@@ -54,6 +54,11 @@ def command_line(pid: Pid) -> list[str]:
     return read_text(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
 
 
+def named(pid: Pid) -> str:
+    """Describe a process for a message."""
+    return f"{' '.join(' '.join(command_line(pid)).split())[:100]} (process {pid})"
+
+
 def environment(pid: Pid) -> dict[str, str]:
     """The variables that the process was started with."""
     pairs = (entry.partition("=") for entry in read_text(f"/proc/{pid}/environ").split("\0"))

@@ -1,7 +1,7 @@
 """Numbers that remember their unit, so that `Job(time=job.time * 2)` stays in seconds.
 
 Each equals the plain number. Sums, multiples and parts keep the unit. A ratio loses it, and so does
-a division that converts, as in `job.time // 60`.
+a division by the size of a larger unit, as in `job.time // 60`.
 """
 
 import math
@@ -30,15 +30,15 @@ def _scaling(operation: Callable[..., Any], reflected: bool = False) -> Any:
 
     def method(self: "Quantity", other: Any) -> Any:
         divides = operation is not operator.mul and isinstance(other, int | float)
-        loses_unit = isinstance(other, Quantity) or (divides and other >= self.next_unit)
+        loses_unit = isinstance(other, Quantity) or (divides and other in self.conversions)
         return _plain(keep(self, other)) if loses_unit else keep(self, other)
 
     return method
 
 
 class Quantity:
-    next_unit: int
-    """Dividing by this much or more is taken for a conversion."""
+    conversions: tuple[int, ...]
+    """Dividing by one of these gives a larger unit."""
 
     @staticmethod
     def of(number: float) -> Any:
@@ -52,7 +52,7 @@ class Quantity:
 
 
 class InSeconds(Quantity):
-    next_unit = 60
+    conversions = (60, 60 * 60, 24 * 60 * 60)
 
     @staticmethod
     def of(number: float) -> Any:
@@ -60,7 +60,7 @@ class InSeconds(Quantity):
 
 
 class InBytes(Quantity):
-    next_unit = 1000
+    conversions = tuple(base**power for base in (1000, 1024) for power in range(1, 6))
 
     @staticmethod
     def of(number: float) -> Any:

@@ -19,6 +19,7 @@ from hpcfit.model.job import Job
 from hpcfit.model.words import Word, expand_here, variables_in
 from hpcfit.records import variables
 from hpcfit.records.folder import LIBRARY_FOLDER, JobFolder
+from hpcfit.records.inheritance import set_by_hpcfit
 from hpcfit.records.plan import PLAN
 from hpcfit.render.job_plan import job_file
 from hpcfit.render.library import digest, library_files, library_name
@@ -32,6 +33,9 @@ def environment_lines(job: Job, *, start: bool = True) -> str:
         say("env has nothing to add to a script that hpcfit has written")
         return ""
     allocation, source = find_allocation(), staging.data_source(job)
+    stale = _stale_variables(allocation)
+    for name in stale:
+        del os.environ[name]
     sized = staging.with_data_size(job, source, allocation) if start else job
     fitted = _fit(sized, allocation, staging.held_in_ram(allocation, source))
     fitted = fitted._replace(plan=fitted.plan.replace(asked=job))
@@ -47,7 +51,6 @@ def environment_lines(job: Job, *, start: bool = True) -> str:
         staged = variables.NODE_DIR in exports and fitted.plan.preload.mode != "off"
         data = staging.stage(fitted.plan, source, allocation) if staged else source
         exports |= {variables.DATA: data, variables.DATA_SOURCE: source}
-    stale = _stale_variables(allocation)
     return shell_lines(exports | _own_variables(fitted.plan.invocation.env, exports), stale)
 
 
@@ -126,6 +129,7 @@ def _install(fitted: Fit, allocation: Allocation) -> dict[str, str]:
         variables.JOB_DIR: folder.path,
         variables.RUN_DIR: folder.run_dir(0),
         variables.TAG: allocation.tag,
+        variables.JOB: allocation.job_id or "",
         variables.LIBRARY: str(library / library_name()),
         variables.PLAN_FILE: str(library / plan_file),
         variables.CACHE_BYTES: str(fitted.plan.memory.cache_bytes),
@@ -157,6 +161,4 @@ def _stale_variables(allocation: Allocation) -> list[str]:
     """Those of the job that has submitted this one."""
     if _same_job(allocation):
         return []
-    names = [name for name in os.environ if name.startswith(variables.PRIVATE_PREFIX)]
-    names += [variables.DATA] * (variables.DATA_SOURCE in names)
-    return [name for name in names if name.isidentifier() and name.isascii()]
+    return [name for name in set_by_hpcfit(os.environ) if name.isidentifier() and name.isascii()]

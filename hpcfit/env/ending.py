@@ -41,7 +41,8 @@ def _status(facts: JobFacts | None, cut_short: bool) -> JobStatus:
     return JobStatus(code)
 
 
-def record_ending(folder: JobFolder, job_id: str | None, cut_short: bool) -> None:
+def record_ending(folder: JobFolder, job_id: str | None, cut_short: bool, *, failed: bool) -> None:
+    """`failed` says that the job has lost work, though its script may have ended well."""
     facts = job_facts(job_id, _PATIENCE_SECONDS) if job_id else None
     if job_id and facts and _status(facts, cut_short).state == "COMPLETED":
         time.sleep(0.5)  # The status of a shell that scancel has just killed may be on its way.
@@ -50,5 +51,8 @@ def record_ending(folder: JobFolder, job_id: str | None, cut_short: bool) -> Non
         if facts and _is_requeued(facts):
             open(folder.requeued(), "w").close()
             return
-        STATUS.write(folder.status(), _status(facts, cut_short))
+        status = _status(facts, cut_short)
+        if failed and not status.exit_code:
+            status = status._replace(exit_code=1, exit_code_unknown=None)
+        STATUS.write(folder.status(), status)
         os.rmdir(folder.run_dir(0))  # If it is empty.

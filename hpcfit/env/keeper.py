@@ -5,6 +5,7 @@ whatever else a script or a step leaves behind, without a warning.
 """
 
 import fcntl
+import math
 import os
 import signal
 import subprocess
@@ -19,17 +20,19 @@ from hpcfit.core.files import list_folder
 from hpcfit.core.watchdog import close_inherited_files
 from hpcfit.env import folders
 from hpcfit.env.ending import job_goes_on, record_ending
-from hpcfit.env.members import ScriptProcesses
+from hpcfit.env.members import BackgroundWork, ScriptProcesses
 from hpcfit.records import variables
 from hpcfit.records.folder import USERS_LOCK
 from hpcfit.runtime import context
 from hpcfit.runtime.monitor.node import NodeWatch
+from hpcfit.slurm.steps import kill_wait
 
 ANSWER, READY = "hpcfit-keeper:", "ready"
 COPY_PREFIX = "data-"
 _POLL_SECONDS = 0.5
-# SIGKILL is next, and the folders have to be gone by then.
-_MOST_WAIT_SECONDS = 5
+# Of the time from Slurm's SIGTERM to its SIGKILL, the script gets the first part to finish with its
+# data. The next is for keeping what it has written there, and the rest for removing the folders.
+_SCRIPT_SHARE, _KEEPING_SHARE = 0.6, 0.85
 # Between two Pythons of a job that the script has left in the background.
 _IDLE_SECONDS = 2
 # Whatever warning the job has asked for reaches every step.
@@ -46,6 +49,7 @@ class Keeper:
             self.locks[disk] = folders.hold(disk)
             os.symlink(disk, f"{folder}/{folders.DISK_LINK}")
         self.processes = ScriptProcesses(folder)
+        self.background = BackgroundWork(folder, shell)
         self.watch: NodeWatch | None = None
 
     def shell_lives(self) -> bool:
@@ -66,7 +70,7 @@ class Keeper:
                 cut_short = self.shell_lives()
                 if not (job_id and job_goes_on(job_id)):
                     return cut_short
-            if not job_id and (self.shell_lives() or in_use(self.users)):
+            if not job_id and (self.shell_lives() or self.is_needed()):
                 last_needed = time.monotonic()
         return False
 
@@ -76,25 +80,41 @@ class Keeper:
                 self.processes.look()
                 self.watch.tick(time.perf_counter())
 
-    def clean_up(self) -> None:
+    def is_needed(self) -> bool:
+        """Only staged data is worth keeping for whatever else the script has left running."""
+        if in_use(self.users):
+            return True
+        has_data = any(map(_copies, self.locks))
+        return has_data and (self.shell_lives() or self.background.goes_on())
+
+    def clean_up(self, job_id: str | None) -> bool:
+        """Return whether all that the script has written into its data was kept."""
+        began, seconds = time.monotonic(), kill_wait() if job_id else math.inf
         if self.watch:
             with suppress(Exception):
                 self.watch.end(time.perf_counter())
-        deadline = time.monotonic() + _MOST_WAIT_SECONDS
-        while in_use(self.users) and time.monotonic() < deadline:
+        while job_id and self.is_needed() and time.monotonic() < began + _SCRIPT_SHARE * seconds:
             time.sleep(0.1)
+        kept, deadline = [], began + _KEEPING_SHARE * seconds
         for folder, lock in self.locks.items():
             if folders.is_last(lock):
-                _review_copies(folder)
+                kept += [_review(each, deadline) for each in _copies(folder)]
                 folders.remove(folder)
+        return all(kept)
 
 
-def _review_copies(folder: str) -> None:
-    """Keep the small files that the training has written into its staged data."""
-    for name in (each for each in list_folder(folder) if each.startswith(COPY_PREFIX)):
-        with suppress(OSError, subprocess.SubprocessError):
-            review = [sys.executable, "-E", os.environ[variables.LIBRARY], "staged"]
-            subprocess.run([*review, f"{folder}/{name}", "unknown"], timeout=10, check=False)
+def _copies(folder: str) -> list[str]:
+    return [f"{folder}/{name}" for name in list_folder(folder) if name.startswith(COPY_PREFIX)]
+
+
+def _review(copy: str, deadline: float) -> bool:
+    """The keeper has no output of its own, so what there is to say is added to the job's log."""
+    command = [sys.executable, "-E", os.environ[variables.LIBRARY], "staged", copy, "unknown"]
+    log = context.job_folder().log()
+    with suppress(OSError), open(log if os.access(log, os.W_OK) else os.devnull, "ab") as output:
+        seconds = str(deadline - time.monotonic())
+        return not subprocess.run([*command, seconds], stderr=output, check=False).returncode
+    return False
 
 
 def _answer(text: str) -> None:
@@ -129,9 +149,9 @@ def main(folder: str, disk: str, shell_host: str, shell_pid: str) -> None:
     try:
         cut_short = keeper.serve(job_id)
     finally:
-        keeper.clean_up()
+        kept_all = keeper.clean_up(job_id)
     if shell_host == context.host():
-        record_ending(context.job_folder(), job_id, cut_short)
+        record_ending(context.job_folder(), job_id, cut_short, failed=not kept_all)
 
 
 if __name__ == "__main__":

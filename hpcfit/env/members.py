@@ -33,3 +33,22 @@ class ScriptProcesses(JobProcesses):
     def _belongs(self, env: dict[str, str]) -> bool:
         here = env.get("SLURMD_NODENAME", host()) == host()
         return here and env.get(variables.NODE_DIR) == self.folder
+
+
+class BackgroundWork:
+    """Whatever a script has left running, Python or not."""
+
+    def __init__(self, folder: str, shell: psutil.Process | None) -> None:
+        self._folder, self._shell = folder, shell and _image(shell.pid)
+
+    def goes_on(self) -> bool:
+        """A subshell shows the variables that its shell began with, and so lacks the line's."""
+        return any(
+            image == self._shell or image[1].get(variables.NODE_DIR) == self._folder
+            for image in map(_image, psutil.pids())
+            if image[1]
+        )
+
+
+def _image(pid: int) -> tuple[list[str], dict[str, str]]:
+    return proc.command_line(pid), proc.environment(pid)

@@ -42,10 +42,10 @@ class Library:
 
 
 def load(widest: str = "avx512") -> Library:
-    machine, built = os.uname().machine, build.built_libraries()
+    machine, built = os.uname().machine, build.KERNELS.built()
     if not built:
         raise Unavailable("hpcfit was installed without them, as it is when there is no C compiler")
-    if (path := build.FOLDER / build.library_name(machine)) not in built:
+    if (path := build.FOLDER / build.KERNELS.file_name(machine)) not in built:
         others = " and ".join(each.stem.split("-", 2)[2] for each in built)
         raise Unavailable(f"they were built for {others}, and this machine is {machine}")
     return Library(path, widest)

@@ -1,4 +1,4 @@
-"""Running a command so that none of its processes outlives it, as Slurm does for a job."""
+"""Running a command so that, if it fails or is stopped, none of its processes outlives it."""
 
 import ctypes
 import signal
@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import psutil
 
+from hpcfit.core import proc
 from hpcfit.core.notes import say
 from hpcfit.core.watchdog import watchdog
 from hpcfit.records.variables import OWNER
@@ -17,6 +18,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 # Time for a training to save after each kind of signal, before the next kind.
 _GRACE_SECONDS = 15.0
+# For helpers that end by themselves once the training has.
+_SETTLING_SECONDS = 1.0
 
 
 def supervise(
@@ -34,15 +37,17 @@ def supervise(
     def prepare() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    may_go_on = False
     try:
         with watchdog(OWNER, _GRACE_SECONDS) as mark:
             child = subprocess.Popen(
                 command, env={**env, **mark}, stdout=stdout, preexec_fn=prepare
             )
             interrupted = _wait(child, watched, time_limit)
+        may_go_on = not (child.returncode or interrupted or time_limit)
         return (128 - child.returncode if child.returncode < 0 else child.returncode), interrupted
     finally:
-        _end_descendants(earlier)
+        _see_to_descendants(earlier, may_go_on)
         while signal.sigtimedwait(watched, 0):
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -79,10 +84,23 @@ def _terminate(shell: int) -> None:
             process.terminate()
 
 
-def _end_descendants(spared: set[psutil.Process]) -> None:
-    for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
-        left = [each for each in psutil.Process().children(recursive=True) if each not in spared]
-        for process in left:
+def _see_to_descendants(spared: set[psutil.Process], may_go_on: bool) -> None:
+    """What a successful training has left in the background goes on, as it does under `python`."""
+
+    def left() -> list[psutil.Process]:
+        return [each for each in psutil.Process().children(recursive=True) if each not in spared]
+
+    _end([each for each in left() if proc.command_line(each.pid)[-1] == "monitor"])
+    if running := psutil.wait_procs(left(), timeout=_SETTLING_SECONDS)[1]:
+        fate = "leaves running" if may_go_on else "ends"
+        say(f"{fate} what the command has left in the background: {proc.named(running[0].pid)}")
+    for _ in () if may_go_on else range(2):
+        _end(left())
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for process in processes:
             with suppress(psutil.Error):
                 process.send_signal(number)
-        psutil.wait_procs(left, timeout=2)
+        processes = psutil.wait_procs(processes, timeout=2)[1]

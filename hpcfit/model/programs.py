@@ -35,6 +35,9 @@ class Program(Section):
     dataset_marker: Text | None = Field(
         default=None, description="A file in a dataset's folder, if it wants the folder above."
     )
+    remade_files: Lines = Field(
+        default=(), description="Patterns of files that it makes in its data whenever they lack."
+    )
     first_run_alone: bool = Field(
         default=False, description="It prepares the data, so other runs wait for its first batch."
     )
@@ -65,6 +68,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
         "cannot_resume_with": ("-pretrained_weights", "--val"),
         "data_variable": "nnUNet_preprocessed",
         "dataset_marker": "dataset.json",
+        "remade_files": ("*.npy",),  # Before release 2.6 it unpacks each .npz.
         "first_run_alone": True,  # It writes splits_final.json, and may unpack the volumes.
         "extra_workers": 0.5,  # For the validation after each epoch.
         "pools": {"nnUNet_def_n_proc": 8},

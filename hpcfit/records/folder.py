@@ -108,6 +108,10 @@ class JobFolder(NamedTuple):
         """Some of the weights that the latest attempt began with."""
         return self._file("records", f"weights-{index}")
 
+    def training_began(self, index: int) -> str:
+        """Its time is when nnU-Net began afresh, so a later checkpoint is this job's."""
+        return self._file("records", f"began-{index}")
+
     def checkpoint_link(self, index: int, fit: int) -> str:
         """A link to what hpcfit saved of a Lightning script's first, second, … call of `fit`."""
         return self._file("records", f"checkpoint-{index}-{fit}")
@@ -118,7 +122,7 @@ class JobFolder(NamedTuple):
 
     @property
     def written_to_data(self) -> str:
-        """Small files that the training wrote into its staged data."""
+        """The files that the training wrote into its staged data."""
         return self._file("written-to-data")
 
     @property
@@ -164,7 +168,7 @@ class JobFolder(NamedTuple):
 
     @property
     def tune_shadows(self) -> str:
-        """What the script wrote in place of files that were there before it."""
+        """The state of the guard for files, with what the script wrote in place of old ones."""
         return self._file("shadows")
 
     def tune_ending(self, pid: int) -> str:

@@ -118,6 +118,10 @@ class JobPlan(NamedTuple):
     program: str | None = None
     """The name of a known program."""
     first_run_alone: bool = False
+    remade_files: tuple[str, ...] = ()
+    """Patterns of files in the staged data that the program makes again, so nobody needs them."""
+    passes_rank: bool = False
+    """The command or `env` hands each process its rank."""
     own_script: OwnScript | None = None
     boost: tuple[str, ...] = ()
     """Some of BOOST_PARTS."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from hpcfit import __version__
 from hpcfit.core.errors import InputError
 from hpcfit.core.threads import BINDING_VARIABLES
+from hpcfit.kernels.build import FILE_GUARD
 from hpcfit.model.plan import Plan
 from hpcfit.model.words import Word, as_path, variables_in
 from hpcfit.records import folder as names
@@ -145,6 +146,7 @@ def _context(plan: Plan, local_id: str | None, task_variables: Word) -> dict[str
         "uses_start_dir": variables.START_DIR in "".join([*task_lines, staging["data_parent"]]),
         "files": JobFolder(f"${variables.JOB_DIR}"),
         "library": library_name(),
+        "file_guard": FILE_GUARD.file_name("$(uname -m)"),
         "manifest": MANIFEST,
         "plan_file": _PLAN_FILE,
         "job_file": _JOB_FILE,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 from hpcfit import __version__
 from hpcfit.core.cpulist import format_cpus
@@ -11,6 +12,7 @@ from hpcfit.records.plan import JobPlan, LoaderArguments
 from hpcfit.records.status import SWEEP, Sweep
 from hpcfit.render.library import PACKAGE, library_name
 
+_RANK_VARIABLES = re.compile(r"\$\{?(\w*RANK|SLURM_(PROC|LOCAL|NODE)ID)\b")
 _PASSED_ON = JobPlan._field_defaults.keys() & Job.model_fields.keys() - {"command"}
 
 
@@ -33,6 +35,7 @@ def job_file(plan: Plan) -> bytes:
 
 def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -> JobPlan:
     job, node, sweep, command = plan.job, plan.node, sweep_file(plan), plan.invocation.command
+    typed = command.typed if command else ()
     told = JobPlan(
         hpcfit=__version__,
         node=node.name,
@@ -53,7 +56,7 @@ def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -
         preload=plan.preload.mode,
         gpu_vendor=node.vendor,
         runs=job.run_count,
-        command=command.typed if command else (),
+        command=typed,
         time_seconds=plan.time_seconds,
         requeue_warning_seconds=plan.requeue_warning_seconds,
         # Elsewhere the mask is the job's own share, or shared with jobs that would pick the same.
@@ -74,6 +77,8 @@ def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -
         own_variables=tuple(plan.invocation.env),
         program=plan.program,
         first_run_alone=bool(plan.known and plan.known.first_run_alone),
+        remade_files=tuple(plan.known.remade_files) if plan.known else (),
+        passes_rank=bool(_RANK_VARIABLES.search(" ".join([*typed, *job.env.values()]))),
     )
     # A key that the runtime reads as it is needs no line above.
     return told._replace(**{key: getattr(job, key) for key in _PASSED_ON})

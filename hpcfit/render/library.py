@@ -13,7 +13,11 @@ PACKAGE = Path(__file__).parent.parent
 MANIFEST = "files.txt"
 ENTER_CONTAINER = "enter.sh"
 # The image's own PYTHONPATH must neither hide the runtime nor be lost.
-_ENTER = b'PYTHONPATH=$_HPCFIT_LIB${PYTHONPATH:+:$PYTHONPATH} exec "$@"\n'
+_ENTER = b"""\
+[ -z "${_HPCFIT_GUARD-}" ] ||
+    export LD_PRELOAD="$_HPCFIT_NODE_DIR/guard.so${LD_PRELOAD:+:$LD_PRELOAD}"
+PYTHONPATH=$_HPCFIT_LIB${PYTHONPATH:+:$PYTHONPATH} exec "$@"
+"""
 _FIND_OUTER_PARTS = b'\n__import__("hpcfit.runtime.outer_parts").runtime.outer_parts.install()\n'
 
 
@@ -26,7 +30,7 @@ def library_files() -> dict[str, bytes]:
         for path in (PACKAGE / part).rglob("*.py")
     }
     # The kernels' sources come along, since the library's name is made from them.
-    for path in (*build.sources(), *build.built_libraries()):
+    for path in (*build.KERNELS.sources(), *build.KERNELS.built(), *build.FILE_GUARD.built()):
         sources[f"hpcfit/{path.relative_to(PACKAGE)}"] = path
     sources["sitecustomize.py"] = PACKAGE / "runtime" / "site_hook.py"
     sources["__main__.py"] = PACKAGE / "runtime" / "entry.py"

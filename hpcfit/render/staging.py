@@ -28,6 +28,7 @@ def staging_context(plan: Plan) -> dict[str, Any]:
         "staged": plan.preload.mode != "off",
         "data_parent": shell_path(scratch) if scratch else "/dev/shm",
         "swept": ["/dev/shm", *([shell_path(scratch, required=False)] if scratch else [])],
+        "data_source": shell_path(plan.job.data.path or ".", required=False),
         "data_kinds": _possible_kinds(plan.job.data.path or ""),
         "data_patterns": _PATTERNS,
         "data_mib": math.ceil((plan.preload.size_bytes or 0) / MIB),
@@ -61,7 +62,11 @@ def data_lines(plan: Plan) -> list[str]:
     if variable := _program_variable(plan):
         lines += _program_lines(plan, variable)
     if (runtime := container_runtime(plan)) and not runtime.in_srun:
-        lines.append(f"{variables.DATA_BIND}=${{{variable or data}//,/\\\\,}}")
+        bound = [variable or data]
+        if plan.preload.mode == "disk":  # The copy is listed in the order of its source.
+            bound.append(variables.DATA_SOURCE)
+        paths = ",".join(f"${{{name}//,/\\\\,}}" for name in bound)
+        lines.append(f"{variables.DATA_BIND}={paths}")
     return lines
 
 

@@ -11,7 +11,6 @@ from hpcfit.core.words import count
 from hpcfit.render.terminal import row
 from hpcfit.report.slurm_state import State, state_of
 from hpcfit.report.summary import JSON_VERSION, printable
-from hpcfit.report.verdict import BUSY_GPU
 from hpcfit.slurm.jobs import JobRow
 from hpcfit.slurm.usage import Usage, amounts, usage
 
@@ -37,7 +36,9 @@ class Figures(NamedTuple):
     memory_bytes: int
     cpu_share: float | None
     peak_memory_bytes: int | None
-    gpu_load: float | None
+    gpu_load: None
+    """Slurm keeps no mean."""
+    peak_gpu_load: float | None
     peak_gpu_memory_bytes: int | None
 
 
@@ -59,8 +60,11 @@ def _share(used: list[Usage], busy: Callable[[Usage], float | None], tres: str) 
     return round(min(1, sum(seconds for seconds, _ in pairs) / whole), 4) if whole else None
 
 
-def _gpu_seconds(each: Usage) -> float | None:
-    return None if each.gpu_percent is None else each.gpu_percent / 100 * each.job.seconds
+def _peak_gpu_load(each: Usage) -> float | None:
+    gpus = amounts(each.job.tres).get("gres/gpu")
+    if each.gpu_percent is None or not gpus:
+        return None
+    return round(min(1, each.gpu_percent / 100 / gpus), 4)
 
 
 def accounted_report(job_id: str, rows: list[JobRow]) -> AccountedReport:
@@ -78,7 +82,8 @@ def accounted_report(job_id: str, rows: list[JobRow]) -> AccountedReport:
         memory,
         cpu_share=_share(used, lambda each: each.cpu_seconds, "cpu"),
         peak_memory_bytes=int(max((each.memory or 0 for each in used), default=0)) or None,
-        gpu_load=_share(used, _gpu_seconds, "gres/gpu"),
+        gpu_load=None,
+        peak_gpu_load=max(map(_peak_gpu_load, used), default=None, key=lambda load: load or 0),
         peak_gpu_memory_bytes=int(max((each.gpu_memory or 0 for each in used), default=0)) or None,
     )
     return AccountedReport(job_id, longest.name, state_of(rows), len(rows), figures)
@@ -106,21 +111,24 @@ def _evidence(report: AccountedReport) -> Iterator[tuple[str, str]]:
             "Memory",
             f"at most {format_size(it.peak_memory_bytes)} of {format_size(it.memory_bytes)}{share}",
         )
-    if it.gpu_load is not None:
+    if it.peak_gpu_load is not None:
+        sample = "latest" if report.state.word == "RUNNING" else "highest"
         peak = it.peak_gpu_memory_bytes
         memory = f", with at most {format_size(peak)} of memory in all" if peak else ""
-        yield "GPU", f"{it.gpu_load:.0%} busy in Slurm's samples{memory}"
+        yield (
+            "GPU",
+            f"{it.peak_gpu_load:.0%} busy in Slurm's {sample} sample{memory}",
+        )
     elif it.gpus:
         yield "GPU", "not measured: this cluster's accounting has no gres/gpuutil"
 
 
-def _cpu_advice(it: Figures) -> Iterator[str]:
+def _cpu_advice(it: Figures, ended: bool) -> Iterator[str]:
+    """One busy sample says nothing of the rest, so a peak can only show that the GPUs idled."""
     if it.cpu_share is None:
         return
     busy = it.cpu_share * it.cpus
-    if it.gpu_load is not None and it.gpu_load >= BUSY_GPU:
-        yield "The GPUs were busy, so the data probably keeps up."
-    elif it.gpus and it.cpu_share >= _BUSY_CPUS:
+    if it.gpus and it.cpu_share >= _BUSY_CPUS:
         yield (
             "The CPUs were nearly all busy, so the GPUs may be waiting for them. Ask for more "
             "CPUs for each GPU, or try `hpcfit env --boost`, which limits the workers' threads "
@@ -134,7 +142,7 @@ def _cpu_advice(it: Figures) -> Iterator[str]:
     elif it.cpu_share < _IDLE_CPUS and it.cpus > 1:
         more = "give the loader more workers if the GPUs wait, or " if it.gpus else ""
         yield f"Most CPUs were idle: {more}ask for about {math.ceil(max(1, busy * 1.5))} in all."
-    elif it.gpu_load is not None and it.gpu_load < _LOW:
+    elif ended and it.peak_gpu_load is not None and it.peak_gpu_load < _LOW:
         yield "The GPUs idled with CPUs to spare. Try more workers, staging, or a larger batch."
 
 
@@ -146,7 +154,7 @@ def advice(report: AccountedReport) -> Iterator[str]:
         yield "It ran into its time limit. Ask for more, or let `hpcfit submit --requeue` go on."
     if it.seconds < _LEAST_SECONDS:
         return
-    yield from _cpu_advice(it)
+    yield from _cpu_advice(it, state != "RUNNING")
     if it.peak_memory_bytes and it.memory_bytes and state != "OUT_OF_MEMORY":
         enough = math.ceil(it.peak_memory_bytes * 1.25 / max(1, it.nodes) / GIB) * GIB
         if it.peak_memory_bytes > _HIGH * it.memory_bytes:

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from hpcfit.core.files import tail
 from hpcfit.core.notes import Note
 from hpcfit.core.units import format_size, format_time
 from hpcfit.core.words import count
@@ -37,6 +38,11 @@ def remarks(job: JobRecords, found: list[Diagnosis], chosen: Diagnosis) -> list[
 def _queue(job: JobRecords) -> Iterator[Note]:
     if job.waiting:
         yield Note("waiting", "info", f"The job waits: {job.waiting}.")
+    log = tail(job.folder.log(), 100_000, 1 << 20)
+    if job.state == "NODE_FAIL" or "DUE TO NODE FAILURE" in log:
+        nodes = "".join(re.findall(r"srun: error: Node failure on( \S+)", log)[-1:])
+        again = "Submit it again" if job.state == "NODE_FAIL" else "Slurm has requeued it"
+        yield Note("node-failed", "warning", f"The job's node{nodes} failed. {again}.")
     if job.state == "PREEMPTED":
         requeues = job.plan is not None and job.plan.requeue_mode != "off"
         fix = "" if requeues else " With --requeue, it can save in the grace time and come back."

@@ -9,6 +9,8 @@ from hpcfit.core.notes import warn
 from hpcfit.core.process_group import process_group
 from hpcfit.records import variables
 from hpcfit.runtime import context
+from hpcfit.runtime.hooks.imports import after_import
+from hpcfit.runtime.integrations.torch.exiting import end_workers_at_exit
 
 handed_out = False
 """Whether the training has called `loader_kwargs` or `dali_kwargs`."""
@@ -51,6 +53,7 @@ def loader_kwargs() -> dict[str, Any]:
     if plan := context.job_plan():
         return {name: value for name, value in plan.loader._asdict().items() if value is not None}
     workers, _, gpu = _workers_and_threads()
+    after_import("torch.utils.data.dataloader", end_workers_at_exit)  # In a job, a hook does this.
     return loader_arguments(workers, gpu=gpu)
 
 

@@ -14,6 +14,7 @@ from hpcfit.core.cpulist import format_cpus
 from hpcfit.core.notes import say, warn
 from hpcfit.core.topology import allowed_cpus
 from hpcfit.records import variables
+from hpcfit.records.inheritance import is_of_another_job, set_by_hpcfit
 from hpcfit.records.plan import JobPlan
 from hpcfit.runtime import context, integrations, messages, pinning, system_limits
 from hpcfit.runtime.hooks.imports import after_import
@@ -21,6 +22,11 @@ from hpcfit.runtime.hooks.imports import after_import
 
 @cache  # A job that was started from inside another has that one's sitecustomize too.
 def boot() -> None:
+    if is_of_another_job(os.environ):
+        # hpcfit's own command needs them, to take them out of the shell or of the next job.
+        for name in () if _is_hpcfit() else set_by_hpcfit(os.environ):
+            del os.environ[name]
+        return
     plan = context.job_plan()
     if plan is None or (plan.own_script and _is_hpcfit()):
         return
@@ -59,6 +65,8 @@ def boot() -> None:
     for module in (module for hook in integrations.LOADER_HOOKS for module in hook.modules):
         after_import(module, lambda _: listen_once())
     integrations.install(integrations.HOOKS, plan)
+    if "allocator" in plan.boost:
+        after_import("torch", lambda _: _return_freed_memory())
     if "decode" in plan.boost:
         from hpcfit.runtime.boost.decode import announce
 
@@ -67,15 +75,10 @@ def boot() -> None:
         from hpcfit.runtime.stopping import take_warning_signal
 
         take_warning_signal()
-    # A known program keeps its runs apart by itself.
-    if (
-        plan.runs > 1
-        and (index := context.run_index()) is not None
-        and not (plan.program or plan.tuning)
-    ):
+    if integrations.watches_writes(plan):
         from hpcfit.runtime.packing.collisions import watch_writes
 
-        watch_writes(index)
+        watch_writes()
     if plan.tuning:
         from hpcfit.runtime.tuning.probe import start_tuning
 
@@ -87,6 +90,12 @@ def _listen(plan: JobPlan) -> None:
     from hpcfit.runtime.listeners import add_listeners
 
     add_listeners(plan)
+
+
+def _return_freed_memory() -> None:
+    from hpcfit.runtime.boost.release import begin_setting_up
+
+    begin_setting_up()
 
 
 def _is_hpcfit() -> bool:

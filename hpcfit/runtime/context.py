@@ -1,6 +1,7 @@
 """The job's plan and folder, and this process's place in the job."""
 
 import os
+import time
 from functools import cache
 
 from hpcfit.core.process_group import process_group
@@ -11,6 +12,9 @@ from hpcfit.records.variables import FOUND_LOCAL_RANK, FOUND_RANK, FOUND_WORLD_S
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hpcfit.records.folder import JobFolder
+
+PYTHON_STARTED = time.time()
+"""In a job, this module is loaded before the script's first line. A fork keeps the value."""
 
 
 @cache

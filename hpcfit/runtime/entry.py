@@ -5,7 +5,12 @@ import signal
 import sys
 from importlib import import_module
 
-_PARTS = {"monitor": "monitor.main", "slots": "packing.slots", "staged": "staged"}
+_PARTS = {
+    "monitor": "monitor.main",
+    "slots": "packing.slots",
+    "staged": "staged",
+    "unguard": "tuning.guard",
+}
 
 if __name__ == "__main__":
     part = sys.argv.pop(1)

@@ -8,8 +8,12 @@ from hpcfit.runtime.loaders.workers import GroupCheck, WorkersCheck
 
 
 def add_listeners(plan: JobPlan) -> None:
-    if plan.tuning or plan.monitor or plan.requeue_mode == "restart" or "workers" in plan.boost:
+    if plan.tuning or plan.monitor or plan.requeue_mode == "restart" or plan.boost:
         watch_optimizers()
+    if "allocator" in plan.boost:
+        from hpcfit.runtime.boost.release import Releasing
+
+        events.add(Releasing())
     if plan.tuning:
         return  # It measures the script as it is.
     if "workers" in plan.boost:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from hpcfit.core.errors import InputError
@@ -14,6 +15,7 @@ _KEPT = re.compile(
     r"SLURM_(CONF\w*|JOB_?ID|JOB_NODELIST|JOB_NUM_NODES|JOB_CPUS_PER_NODE|CLUSTER_NAME|JWT"
     r"|WORKING_CLUSTER|ARRAY_\w+|RESTART_COUNT|THREADS_PER_CORE|STEPMGR)"
 )
+_USUAL_KILL_WAIT = 30
 
 
 class JobFacts(NamedTuple):
@@ -82,3 +84,12 @@ def job_facts(job_id: str, seconds: int) -> JobFacts | None:
                 fields.get("PreemptTime", "None")[:1].isdecimal(),
             )
     return None
+
+
+def kill_wait() -> int:
+    """Return the seconds from the SIGTERM that ends a job to its SIGKILL."""
+    with suppress(NoAnswerError):
+        settings = run("timeout", "-s", "KILL", "2", "scontrol", "show", "config").stdout
+        if found := re.search(r"^KillWait\s*=\s*(\d+)", settings, re.MULTILINE):
+            return int(found[1])
+    return _USUAL_KILL_WAIT

@@ -5,7 +5,7 @@ import re
 import time
 
 from hpcfit.core.errors import InputError
-from hpcfit.records.variables import PRIVATE_PREFIX
+from hpcfit.records.inheritance import set_by_hpcfit
 from hpcfit.slurm import commands, jobs
 from hpcfit.slurm.commands import Reply, is_installed, run
 from hpcfit.slurm.reasons import explain, hopeless
@@ -19,7 +19,7 @@ _KEPT = (
     "SLURM_MPI_TYPE",
     "SLURM_TIME_FORMAT",
 )
-_LEFTOVERS = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "TORCHELASTIC_", PRIVATE_PREFIX)
+_LEFTOVERS = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "TORCHELASTIC_")
 _UNWANTED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "SBATCH_WAIT")
 # A site's wrapper may print more, and may ignore --parsable.
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
@@ -38,7 +38,8 @@ _PAUSES = (0, 0.2, 0.3, 0.5, 1, 1, 1)
 def _leftovers() -> list[str]:
     """An enclosing job's variables would make the new job's srun fail, or pick the wrong GPUs."""
     names = (name for name in os.environ if name not in _KEPT)
-    return [name for name in names if name.startswith(_LEFTOVERS) or name in _UNWANTED]
+    slurms = [name for name in names if name.startswith(_LEFTOVERS) or name in _UNWANTED]
+    return slurms + set_by_hpcfit(os.environ)
 
 
 def _refusal(reply: Reply) -> InputError:

@@ -20,7 +20,7 @@ class Usage(NamedTuple):
     memory: float | None
     """The peaks of the tasks of its largest step, added up over all nodes."""
     gpu_percent: float | None
-    """Added up over its GPUs, and so is their memory."""
+    """Each task's highest sample, added up; while the job runs, its latest. So is `gpu_memory`."""
     gpu_memory: float | None
 
 

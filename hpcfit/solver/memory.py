@@ -34,7 +34,9 @@ def process_memory(job: Job, available: int, processes: int) -> int:
 
 
 def _batches_in_flight(job: Job) -> int:
-    return job.prefetch_factor * (job.measured.batch_memory or BATCH_MEMORY)
+    """For a GPU they are pinned, and torch rounds pinned memory up to a power of two."""
+    size = int(job.measured.batch_memory or BATCH_MEMORY)
+    return job.prefetch_factor * (size if job.gpus_per_node == 0 else 1 << (size - 1).bit_length())
 
 
 def worker_memory(job: Job) -> int:

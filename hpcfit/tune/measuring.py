@@ -2,36 +2,48 @@
 
 import os
 import shutil
+import sys
 import time
 
+from hpcfit.core.errors import InputError
 from hpcfit.core.notes import say
 from hpcfit.core.units import format_time
 from hpcfit.core.words import count
+from hpcfit.kernels.build import FILE_GUARD
 from hpcfit.launch.local import run_here
 from hpcfit.model.plan import Plan
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.tuning import Measurement
+from hpcfit.runtime.tuning.guard import remove_new_files
 from hpcfit.tune.failures import read_measurement
 from hpcfit.tune.trial_job import trial_plan
 
 
 def measure(plan: Plan, budget: float, submit: bool, templates: str | None) -> Measurement:
+    if not FILE_GUARD.built():
+        cause = "tune cannot guard your files, as hpcfit was installed without a C compiler"
+        raise InputError(cause, f"load one, and run `{sys.executable} -m hpcfit.kernels.build`")
     trial = trial_plan(plan, budget)
     say(
         f"measuring {plan.name} on {count(trial.cores_per_process, 'core')} for up to "
-        f"{format_time(budget)}. It runs for a few steps. Existing files are left as they are, "
-        "but new ones (logs, tracker runs) are really written"
+        f"{format_time(budget)}. It runs for a few steps, and your files stay as they are"
     )
     folder, failure = (_run_in_slurm if submit else _run_here)(trial, templates)
+    _clean_up(folder)
+    return read_measurement(folder, failure, budget)
+
+
+def _clean_up(folder: JobFolder) -> None:
+    remove_new_files(folder.tune_shadows)  # The job has, unless it was killed.
     for disposable in (folder.tune_shadows, folder.run_dir(0)):
         shutil.rmtree(disposable, ignore_errors=True)
-    return read_measurement(folder, failure, budget)
 
 
 def _run_here(trial: Plan, templates: str | None) -> tuple[JobFolder, str | None]:
     started, limit = time.monotonic(), trial.time_seconds or 0
     outcome = run_here(trial, templates, stdout=2, time_limit=limit)
     if outcome.interrupted and time.monotonic() - started < limit:
+        _clean_up(outcome.folder)
         raise KeyboardInterrupt
     if outcome.interrupted:
         return outcome.folder, f"the script hung, and was stopped after {format_time(limit)}"

@@ -9,12 +9,14 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from boost.jobs import boost_lines
 from images import build_image
 from support import hpcfit, write
 
+from hpcfit.runtime.boost import built_in
 from hpcfit.runtime.boost.tcmalloc import NAME, find_tcmalloc
 
 LOOK = """
@@ -297,3 +299,30 @@ def test_doctor_names_it_or_says_how_to_get_it(tcmalloc, hiding):
     assert "no-tcmalloc" not in [note["code"] for note in present["notes"]]
     [advice] = [note for note in absent["notes"] if note["code"] == "no-tcmalloc"]
     assert "conda install -c conda-forge gperftools" in advice["message"]
+
+
+WEIGHTS = """
+import torch
+def resident(): return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+def growth(then=list):
+    before, weights = resident(), [torch.ones(4096, 4096) for _ in range(16)]
+    del weights
+    then()
+    return (resident() - before) >> 20
+def epoch(): list(torch.utils.data.DataLoader(range(9)))
+tell(at_start=growth(), by_a_later_epoch=epoch() or growth(epoch), within_an_epoch=growth())
+"""
+
+
+@pytest.mark.torch
+def test_a_models_host_copy_is_given_back(tcmalloc):
+    [found], _ = run(WEIGHTS)
+    assert found["tcmalloc"] and found["at_start"] < 100 and found["by_a_later_epoch"] < 100
+    assert found["within_an_epoch"] > 900  # Reusing freed arrays is what it is there for.
+
+
+def test_huge_pages_that_no_array_fills_are_not_counted_on(monkeypatch):
+    monkeypatch.setattr(built_in, "KERNEL_HUGE_PAGES", write("enabled", "[always] madvise never"))
+    monkeypatch.setattr(built_in, "HUGE_PAGE_SIZE", write("size", str(512 << 20)))
+    with mock.patch("ctypes.CDLL"):  # This process keeps its own settings.
+        assert "glibc reuses freed arrays" in built_in.built_in_setting(restartable=True)[0]

@@ -179,3 +179,15 @@ def test_the_folder_may_vanish_and_does_not_come_back(
     assert only_its_content or reader_of()(b"x") == (b"x", False)
     assert not list(Path(node_folder).glob("*")) and decode.statistics(node_folder) is None
     assert not capfd.readouterr().err
+
+
+def test_an_old_file_is_not_read_again_to_compare_its_buffer(monkeypatch):
+    """On Lustre, the buffer holds all of a photo."""
+    with open("photo", "wb") as file:
+        file.write(bytes(1 << 20))
+    monkeypatch.setattr(sources, "_filesystem_type", lambda device: "lustre")
+    for age, reads in ((60, 0), (0, 1)):
+        monkeypatch.setattr(sources.context, "PYTHON_STARTED", time.time() + age)
+        with open("photo", "rb", 4 << 20) as file, mock.patch("os.pread", wraps=os.pread) as pread:
+            assert sources.whole_file(file) == sources.OpenFile(file.fileno())
+        assert pread.call_count == reads

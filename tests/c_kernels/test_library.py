@@ -114,6 +114,6 @@ def test_without_kernels_the_log_and_doctor_say_how_to_get_them(unbuilt):
 @needs("aarch64-linux-gnu-gcc")
 def test_it_builds_for_arm_and_another_architecture_steps_aside(unbuilt):
     path = Path(shutil.copy(built("aarch64-linux-gnu-gcc"), unbuilt))
-    assert path.name == build.library_name("aarch64")
+    assert path.name == build.KERNELS.file_name("aarch64")
     assert "AArch64" in output("readelf", "--file-header", path)
     assert "they were built for aarch64, and this machine is x86_64" in boosted_log()

@@ -1,5 +1,6 @@
 """Nothing stays in any node's RAM, and the report knows the ending, without a trap."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from env.scripts import TWO_HOSTS, finish, left_by, log_of, report, sbatch, shell
-from support import PROBE, eventually, hpcfit, seen, text_of, write
+from support import PROBE, eventually, hpcfit, lab_node, seen, text_of, write
 
 from hpcfit.records.folder import JobFolder
 
@@ -188,3 +189,52 @@ def test_a_generated_script_sweeps_up_too():
         assert not left.exists()
     finally:
         subprocess.run(["rm", "-rf", left], check=True)
+
+
+def test_the_copy_outlasts_a_trap_and_what_was_written_is_named(current_slurm):
+    script = """
+        eval "$(hpcfit env --data data)"
+        head -c 6000000 /dev/zero >"$HPCFIT_DATA/best.pt"
+        trap 'sleep 2; cp "$HPCFIT_DATA/best.pt" .' TERM
+        echo up; sleep 100 & wait
+    """
+    job = sbatch(script, "--cpus-per-task=2", "--mem=8G")
+    eventually(lambda: "up\n" in text_of(f"slurm-{job}.out"))
+    current_slurm("scancel", job)
+    assert "wrote best.pt (5.7M) into the staged copy" in finish(current_slurm, job, "CANCELLED")
+    for path in ("best.pt", f"hpcfit-jobs/{job}/written-to-data/best.pt"):
+        assert os.path.getsize(path) == 6_000_000
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        """PYTHONPATH= python -c 'import os; os.system("sleep 5; cat $HPCFIT_DATA/a")' """,
+        """(read -rt 6 <>fifo; cat "$HPCFIT_DATA/a")""",  # It starts no program for a while.
+    ],
+)
+def test_the_copy_outlasts_the_scripts_background_work(work):
+    os.mkfifo("fifo")
+    script = f'eval "$(hpcfit env --data data)"; echo "$HPCFIT_DATA"; {work} >read 2>&1 &'
+    copy = Path(shell(script).stdout.strip())
+    assert eventually(lambda: text_of("read")).strip() == "staged"
+    eventually(lambda: not copy.exists())
+
+
+@pytest.mark.parametrize("parent", ["own", "generated"])
+def test_a_job_that_is_submitted_from_another_has_none_of_its_variables(slurm, parent):
+    show = "python -c 'import json, os; print(json.dumps(dict(os.environ)))'"
+    write("plain.sh", f"#!/bin/bash\n{show} >plain.json")
+    write("own.sh", '#!/bin/bash\neval "$(hpcfit env)"; env >own.txt')
+    submit = "export MKL_NUM_THREADS=7; sbatch -c 8 --mem=8G plain.sh; sbatch -c 40 --mem=8G own.sh"
+    if parent == "own":
+        sbatch(f'eval "$(hpcfit env --data data)"; {submit}', "--cpus-per-task=2", "--mem=8G")
+    else:
+        options = "--data", "data", "--gpus-per-node", 1, "--launcher", "none"
+        hpcfit("submit", lab_node(), *options, "--", "bash", "-c", submit)
+    plain = json.loads(eventually(lambda: text_of("plain.json")))
+    assert not [name for name in plain if "HPCFIT_" in name and name != "HPCFIT_STRICT"]
+    assert "OMP_NUM_THREADS" not in plain and plain["MKL_NUM_THREADS"] == "7"
+    own = eventually(lambda: text_of("own.txt"))
+    assert "\nHPCFIT_DATA=" not in own and "_HPCFIT_SCRIPT_LIMITS" not in own
+    assert "OPENBLAS_NUM_THREADS=" in own.partition("\n_HPCFIT_LIMITS=")[2].partition("\n")[0]

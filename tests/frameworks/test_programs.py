@@ -5,7 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import hpcfit, text_of, write
+from env.scripts import sbatch
+from support import eventually, hpcfit, text_of, write
 
 ACCELERATE = """
 import os, sys, torch
@@ -37,6 +38,17 @@ def test_numba_has_the_planned_threads_and_takes_more():
     script = "import numba; print(numba.get_num_threads()); numba.set_num_threads(2)"
     script += "; print(numba.get_num_threads())"
     assert hpcfit("run", "--", "python", "-c", script).stdout.split() == ["1", "2"]
+
+
+HYDRA = """
+import hydra, hydra.core.hydra_config as current
+
+@hydra.main(version_base=None)
+def main(config):
+    open(current.HydraConfig.get().runtime.output_dir + "/best.txt", "x")
+
+main()
+"""
 
 
 def test_packed_hydra_runs_have_a_folder_each(data):
@@ -83,3 +95,9 @@ def test_trl_starts_its_own_ranks():
 )
 def test_the_cache_serves_real_datasets(script):
     hpcfit("run", "--", script)
+
+
+def test_elements_of_an_array_have_a_hydra_folder_each(slurm):
+    write("sweep.py", HYDRA)
+    job = sbatch('eval "$(hpcfit env)"; python sweep.py', "--array=0-1", "-c 2", "--mem=2G")
+    eventually(lambda: len(list(Path("outputs").glob(f"*/*_{job}_[01]/best.txt"))) == 2)

@@ -55,3 +55,27 @@ def test_lightning_under_hydra_goes_on_where_it_stopped(slurm, data, shape):
         assert re.findall(r"^step (\d+)", log, re.M) == [str(step) for step in range(120)]
         assert log.count("trained to the end") == 1
         assert "start over" not in log
+    assert not list(Path().glob("hpc_ckpt*"))  # Any later training here would start from that.
+
+
+def test_a_lightning_job_does_not_start_from_another_jobs_checkpoint(slurm, data):
+    write("hpc_ckpt_1.ckpt", "Loading this would fail.")
+    write("job.yaml", "{name: job, requeue: lightning, workers: 0, gpus_per_node: 1}")
+    command = "train_lightning.py", f"+images={data}/images", "+workers=0", "+epochs=1"
+    log = hpcfit("submit", lab_node(), "job.yaml", "--wait", "--", *command).stderr
+    assert "hpc_ckpt_1.ckpt is another job's" in log and "step 0" in log
+
+
+def test_nnunet_loses_at_most_an_epoch_and_passes_over_an_earlier_training(slurm, nnunet):
+    fold = "results/Dataset001_X/Short__nnUNetPlans__3d_fullres/fold_0"
+    write(f"{fold}/checkpoint_final.pth", "Loading this would fail.")
+    settings = {"EPOCHS": 4, "ITERATIONS": 10, "STEP": 0.3}
+    node = lab_node(f"job: {{name: job, workers: 1, threads_per_worker: 1, env: {settings}}}")
+    command = "nnUNetv2_train 1 3d_fullres 0 -tr Short -device cpu".split()
+    job_id = hpcfit("submit", node, "--requeue", "--", *command).stdout.strip()
+    eventually(lambda: ": Epoch 2" in text_of(f"job-{job_id}.out"), 200)
+    slurm("scancel", "--batch", "--signal=USR1", job_id)
+    slurm.release(job_id)
+    state, log = slurm.wait(job_id, 400), text_of(f"job-{job_id}.out")
+    assert state == "COMPLETED" and "checkpoint_final.pth is an earlier training's" in log, log
+    assert "".join(re.findall(r": Epoch (\d+) *$", log, re.M)) in ("01223", "01233")

@@ -118,9 +118,11 @@ def test_boost_changes_no_sample_after_cuda_has_started():
         pixels = np.random.default_rng(number).integers(0, 255, (512, 512, 3), np.uint8)
         Image.fromarray(pixels).save(f"pictures/{number}.png")
     arguments = "--step", "0.01", "--load", "0.03"
-    train("--workers", "1", arguments=arguments)
+    train("--workers", "2", arguments=arguments)
     plain = result()
-    log, _ = train("--workers", "1", "--boost", arguments=arguments)
-    assert (result()["total"], result()["pinned"]) == (plain["total"], True)
-    assert "decode" in log
+    log, report = train("--workers", "2", "--boost", arguments=arguments)
+    assert (result()["digest"], result()["pinned"]) == (plain["digest"], True)
+    served = {hook["name"]: hook["served"] for hook in report["hooks"] if not hook["off"]}
+    assert served["pillow.decode"] > 2000 and served["torch.grid_sample"] > 2000
+    assert served["torch.shared_memory"] > 200
     assert "Cannot re-initialize CUDA" not in log

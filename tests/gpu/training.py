@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +28,11 @@ class Pictures:
         time.sleep(self.seconds_per_item)
         if not self.files:
             return torch.full((64,), float(index))
+        # This much is served by a kernel, and makes a batch whose shared memory is used again.
         pixels = np.array(Image.open(self.files[index % len(self.files)]))
-        return torch.from_numpy(pixels.reshape(-1)[:64]).float()
+        volume = torch.from_numpy(pixels.reshape(-1)[: 32**3]).float().view(1, 1, 32, 32, 32)
+        grid = torch.rand(1, 32, 32, 32, 3) * 2 - 1
+        return torch.nn.functional.grid_sample(volume, grid, align_corners=True).flatten()
 
 
 def products_in(seconds, matrix):
@@ -56,13 +60,14 @@ def main():
     optimizer = torch.optim.SGD([weight], 1e-9)
     dataset = Pictures(args.load / 8)
     loader = torch.utils.data.DataLoader(dataset, batch_size=8, **hpcfit.loader_kwargs())
-    marks, total = [], 0.0
+    marks, digest = [], 0
+    torch.manual_seed(0)
     for _ in range(args.epochs):
         for batch in loader:
-            pinned, total = batch.is_pinned(), total + batch.double().sum().item()
+            pinned, digest = batch.is_pinned(), zlib.crc32(batch.numpy(), digest)
             marks.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
             marks[-1][0].record()
-            loss = (batch.to(DEVICE, non_blocking=True) * weight).mean()
+            loss = (batch.to(DEVICE, non_blocking=True)[:, :64] * weight).mean()
             loss.backward()
             optimizer.step()
             for _ in range(products):
@@ -76,7 +81,7 @@ def main():
         "idle_share": 1 - busy / marks[0][0].elapsed_time(marks[-1][1]),
         "step_seconds": busy / len(marks) / 1000,
         "pinned": pinned,
-        "total": total,
+        "digest": digest,
         "gpus": torch.cuda.device_count(),
         "cpus": sorted(os.sched_getaffinity(0)),
     }

@@ -3,11 +3,12 @@
 import json
 import os
 import subprocess
+import tempfile
 from itertools import product
 from pathlib import Path
 
 import pytest
-from support import hpcfit, text_of, write
+from support import alive, eventually, hpcfit, text_of, write
 
 
 def python(code):
@@ -84,14 +85,72 @@ def test_staging_says_when_it_was_useless(code, words):
     assert words in said if words else "useless" not in said
 
 
-def test_small_files_that_were_written_into_the_copy_are_kept():
-    write("data/a", "old")
-    code = "os.chdir(sys.argv[1]); os.mkdir('sub'); Path('sub/splits.json').write_text('[]')"
-    code += "; Path('a').write_text('new'); Path('big').write_bytes(bytes(5 << 20))"
-    done = hpcfit("run", "--data", "data", "--", *python(code), "{data}")
+WRITES = (
+    "os.chdir(sys.argv[1]); os.mkdir('sub'); Path('sub/splits.json').write_text('[]')"
+    "; Path('a').write_text('new'); Path('big').write_text('x' * (40 << 20))"
+    "; [Path(str(n)).touch() for n in range(300)]; Path('../out').write_text('beside')"
+    "; os.chmod('same', 0o600)"
+)
+
+
+def test_all_that_was_written_into_the_copy_is_kept():
+    write("data/a", "old"), write("data/same", "old")
+    done = hpcfit("run", "--data", "data", "--", *python(WRITES), "{data}")
     [kept] = Path("hpcfit-jobs").glob("*/written-to-data")
-    assert [text_of(kept / name) for name in ("sub/splits.json", "a", "big")] == ["[]", "new", ""]
-    assert "Lost with the copy: 1 file, 5M" in done.stderr
+    names = "sub/splits.json", "a", "beside-the-data/out", "same"
+    assert [text_of(kept / name) for name in names] == ["[]", "new", "beside", ""]
+    assert len(text_of(kept / "big")) == 40 << 20 and (kept / "299").exists()
+    assert "wrote big, ../out, a and 301 other files (40M)" in done.stderr
+
+
+def test_a_file_that_cannot_be_kept_fails_the_job():
+    write("data/a", "old")
+    code = "Path(os.environ['HPCFIT_JOB_DIR'], 'written-to-data').touch()"
+    code += "; Path(sys.argv[1], 'best.pt').touch()"
+    hpcfit("run", "--data", "data", "--", *python(code), "{data}", expect=1)
+    assert "best.pt (0B) went with" in json.loads(hpcfit("report", "--json").stdout)["error"]
+
+
+LISTS = """
+import glob, json, os, pathlib, subprocess, sys
+os.chdir(sys.argv[1])
+found = [os.listdir("a"), os.listdir(os.open("a", 0)), [each.name for each in os.scandir("a")]]
+found += [glob.glob("*", root_dir="a"), [each.name for each in pathlib.Path("a").iterdir()]]
+print(json.dumps([found, list(os.walk(".")), subprocess.getoutput("ls -UbR")]))
+"""
+
+
+@pytest.mark.parametrize("preload", ["ram", "disk"])
+def test_a_copy_lists_as_its_source_and_an_archive_sorted(preload, monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as source:  # Its order is not the disk's.
+        for name in [*map(str, range(99)), " odd\n\\é ", "-x"]:
+            write(f"{source}/a/{name}", ""), write(f"{source}/{name}/b", "")
+        script = write("lists.py", LISTS)
+        plain = json.loads(subprocess.check_output(["python", script, source]))
+        subprocess.run(["tar", "-cf", "data.tar", "-C", source, "."], check=True)
+        rest = "--preload", preload, "--", script, "{data}"
+        folder, archive = (
+            json.loads(hpcfit("run", "--data", each, *rest).stdout) for each in (source, "data.tar")
+        )
+    assert folder[:2] == plain[:2] and (preload == "disk" or folder == plain)
+    assert archive[0] == [sorted(plain[0][0])] * 5
+
+
+@pytest.mark.parametrize("options", [(), ("--runs", 1)])
+@pytest.mark.parametrize("detached", [True, False])
+def test_a_final_copy_in_the_background_is_finished(options, detached):
+    code = "import subprocess as s; s.Popen('sleep 4; touch copied', shell=True, stdout=s.DEVNULL"
+    code += f", stderr=s.DEVNULL, start_new_session={detached})"
+    hpcfit("run", *options, "--", *python(code))
+    assert eventually(Path("copied").exists, 20)
+
+
+def test_what_a_failed_command_has_left_is_ended_and_named():
+    code = "import subprocess; print(subprocess.Popen(['sleep', '99']).pid); sys.exit(1)"
+    done = hpcfit("run", "--", *python(code), expect=1)
+    assert "ends what the command has left in the background: sleep 99" in done.stderr
+    assert not alive(int(done.stdout))
 
 
 @pytest.mark.parametrize(

@@ -172,3 +172,16 @@ def test_oom_kills_count_only_in_the_jobs_own_group(line, file, counted):
     assert not kills.rose()
     events.write_text("oom_kill_disable 0\noom_kill 4\n")
     assert (kills.rose(), kills.count) == (counted, counted)
+
+
+@pytest.mark.parametrize("name", ["job_123", "sEKNKTV3WPV500"])
+def test_a_jobs_group_is_found_whatever_slurm_calls_it(name):
+    job = f"system.slice/slurmstepd.scope/{name}"
+    write("proc/self/cgroup", f"0::/{job}/step_0/user/task_0")
+    write(f"sys/fs/cgroup/{job}/step_0/user/task_0/memory.events", "oom_kill 0")
+    above, own = (write(f"sys/fs/cgroup/{job}{up}/memory.events", "") for up in ("/..", ""))
+    kills = OomKills(str(Path.cwd()), level="job")
+    above.write_text("oom_kill 1")
+    assert not kills.rose()
+    own.write_text("oom_kill 1")
+    assert kills.rose()

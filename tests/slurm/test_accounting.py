@@ -117,5 +117,7 @@ def test_the_gpus_figures_are_read_where_a_site_has_them(current_slurm, monkeypa
     write("bin/sacct", f'#!/bin/sh\n{shutil.which("sacct")} "$@" | sed "{added}"').chmod(0o755)
     monkeypatch.setenv("PATH", os.path.abspath("bin"), prepend=":")
     found = report(job_id)
-    assert (found["gpu_load"], found["accounting"]["peak_gpu_memory_bytes"]) == (0.95, 3 << 30)
-    assert "The GPUs were busy" in found["advice"][0]
+    figures = found["accounting"]
+    assert (figures["peak_gpu_load"], figures["peak_gpu_memory_bytes"]) == (0.95, 3 << 30)
+    # One busy sample proves nothing, and must not hide the advice on the idle CPUs.
+    assert found["gpu_load"] is None and "too few workers" in found["advice"][0]

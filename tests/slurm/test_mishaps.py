@@ -1,7 +1,9 @@
 """Kills and full disks on the real Slurm: nothing hangs, nothing leaks, no status is wrong."""
 
+import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -134,3 +136,41 @@ def test_a_full_disk_under_the_jobs_folder_does_not_fail_the_job(slurm, small_di
     write("go", "")
     assert slurm.wait(job_id) == "COMPLETED"
     assert not slurm.leftovers(job_id)
+
+
+@pytest.mark.every_slurm
+@pytest.mark.parametrize("expected", ["PENDING", "NODE_FAIL"])
+def test_a_job_whose_node_fails_is_not_completed(slurm, expected):
+    job = write("job.yaml", "sbatch: {}" if expected == "PENDING" else "sbatch: {no-requeue: true}")
+    job_id = submit(job, "--gpus-per-node", "1")
+    node = f"nodename={seen(1)[0]['env']['SLURMD_NODENAME']}"
+    slurm("scontrol", "update", node, "state=down", "reason=test")
+    try:
+        eventually(lambda: slurm.state(job_id) == expected and not slurm.leftovers(job_id))
+    finally:
+        slurm("scontrol", "update", node, "state=resume", check=False)  # It may be back already.
+    for env in ({}, {"SLURM_CONF": os.devnull}):  # Also once Slurm has forgotten it.
+        found = json.loads(hpcfit("report", "--json", env=env).stdout)
+        assert found["state"] == expected
+        assert "node-failed" in [note["code"] for note in found["notes"]]
+
+
+def test_a_cancelled_job_keeps_what_it_wrote_into_its_data(slurm):
+    work = 'trap "" TERM; echo saved >"$HPCFIT_DATA/last.pt"; touch up; sleep 100'
+    job_id = submit("--launcher", "none", "--gpus-per-node", "1", command=("bash", "-c", work))
+    eventually(Path("up").exists)
+    slurm("scancel", job_id)
+    assert slurm.wait(job_id) == "CANCELLED" and not slurm.leftovers(job_id)
+    assert text_of(f"hpcfit-jobs/{job_id}/written-to-data/last.pt") == "saved\n"
+
+
+def test_so_does_a_script_that_is_carried_alone(slurm):
+    write("data/a", "staged")
+    work = 'mkdir "$HPCFIT_DATA/b"; echo saved >"$HPCFIT_DATA/b/last.pt"'
+    options = "--data", "data", "--launcher", "none", "-o", "job.sbatch"
+    hpcfit("script", lab_node(), *options, "--", "bash", "-c", work)
+    shutil.rmtree("hpcfit-jobs")
+    job_id = slurm("sbatch", "--parsable", "job.sbatch").strip()
+    assert slurm.wait(job_id) == "COMPLETED"
+    [kept] = Path("hpcfit-jobs", job_id, "written-to-data").rglob("*.*")
+    assert (kept.parent.name, kept.read_text()) == ("b", "saved\n")

@@ -1,6 +1,7 @@
 """Preemption with a grace time. These clusters signal every process of a task, the harder case."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -187,3 +188,21 @@ hpcfit.requeue()
     slurm("scancel", "--batch", "--signal=USR1", job_id)
     eventually(lambda: slurm.state(job_id) == "PENDING")
     assert Path("hpcfit-jobs", job_id, "stop.1.saved").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "found"),
+    [("signalchildrenprocesses = Yes", "1"), ("#SignalChildrenProcesses=yes", "")],
+)
+def test_a_site_that_signals_every_process_is_known_by_its_cgroup_conf(slurm, line, found):
+    """The tests' Slurm has no cgroups, so a wrapper makes its scontrol tell of some."""
+    slurm.allow_preemption()
+    site = write("site/cgroup.conf", line).parent
+    edits = f"s#linuxproc#cgroup#; s#^SLURM_CONF .*#SLURM_CONF = {site}/slurm.conf#"
+    wrapper = f'#!/bin/sh\n{shutil.which("scontrol")} "$@" | sed "{edits}"'
+    write("site/scontrol", wrapper).chmod(0o755)
+    command = "sh", "-c", "echo $_HPCFIT_ALL_SIGNALLED >found"
+    options = "--requeue", "--launcher", "none", "--wait"
+    env = {"PATH": f"{site}:{os.environ['PATH']}"}
+    hpcfit("submit", lab_node(), *options, "--", *command, env=env)
+    assert text_of("found") == f"{found}\n"

@@ -133,7 +133,7 @@ def test_lightning_goes_on_up_to_max_requeues(slurm):
     log = text_of(f"job-{job_id}.out")
     assert "epoch 0 done" not in log.partition("Restored all states")[2]
     assert "max_requeues (1) is used up" in log
-    assert len(list(Path().rglob("hpc_ckpt_*.ckpt"))) == 2
+    assert len(list(Path().rglob("job-*-run-0_*.ckpt"))) == 2
 
 
 # Saves by itself, slowly, and knows nothing of hpcfit.

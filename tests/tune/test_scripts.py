@@ -97,7 +97,7 @@ def test_slow_storage_among_everything_else_that_a_script_does():
     read = Path("read").read_text().split()
     assert len(read) == len(set(read)) > 20
     before, _, after = result["log"].partition("the script's own output")
-    assert "really written" in before
+    assert "your files stay as they are" in before
     assert "warning" not in after.lower()
 
     job = Job.load("job.yaml")

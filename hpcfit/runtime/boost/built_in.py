@@ -13,6 +13,9 @@ from hpcfit.records.variables import OWN_HUGE_PAGES
 from hpcfit.runtime.hooks.hook import release_of
 
 KERNEL_HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage/enabled"
+HUGE_PAGE_SIZE = "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size"
+# Where a plain page has 64K, as on Grace, a huge one has 512M, and no array of a sample fills it.
+_LARGEST_USEFUL_PAGE = 32 * MIB
 _TORCH_HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 # Under that variable, old releases give every tensor a page of its own, however small it is.
 _TORCH_SPARES_SMALL_TENSORS = [2, 13]
@@ -29,6 +32,8 @@ def built_in_setting(*, restartable: bool) -> tuple[str, dict[str, str]]:
     if os.environ.pop(OWN_HUGE_PAGES, None):  # This Python may have another torch.
         os.environ.pop(_TORCH_HUGE_PAGES, None)
     tunables, kernel = os.environ.get("GLIBC_TUNABLES"), read_text(KERNEL_HUGE_PAGES)
+    if int(read_text(HUGE_PAGE_SIZE) or 0) > _LARGEST_USEFUL_PAGE:
+        kernel = ""
     if own := _OWN_SETTINGS.search(" ".join([*os.environ, tunables or ""])):
         return f"keeping the job's own {own[0]}", {}
     if "[always]" in kernel:

@@ -80,6 +80,9 @@ def _refusal(path: str) -> str:
         return "has a name that LD_PRELOAD cannot hold"
     if os.path.realpath(path) not in _output(_TRIAL, LD_PRELOAD=preloading(path)):
         return "does not load in this Python"
+    with open(path, "rb") as library:
+        if b"gperftools 2.16\0" in library.read():
+            return "is release 2.16, whose forks can hang"
     # A process has one libstdc++, the first to be loaded, and an old one fails `import torch`.
     brought = _cpp_runtime(path)
     for package, extension in _extensions() if brought else ():

@@ -26,3 +26,35 @@ def replacing(owner: Any, name: str) -> Callable[[_Function], _Function]:
         return wrapper
 
     return replace
+
+
+class _Builtin:
+    """Unlike a function, and like a built-in one, it stays as it is when put into a class."""
+
+    # The call is kept out of `__dict__`, where pickling and fingerprints would find it.
+    __slots__ = ("__dict__", "_call")
+
+    def __init__(self, module: str, original: Any, call: Callable[..., Any]) -> None:
+        self.__wrapped__, self._call = original, call
+        self.__name__ = self.__qualname__ = str(original.__name__)
+        self.__module__, self.__doc__ = module, original.__doc__
+
+    @hidden
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+def replacing_builtin(module: Any, name: str) -> Callable[[_Function], _Function]:
+    """Like `replacing`, for a module's function that is written in C."""
+
+    def replace(wrapper: _Function) -> _Function:
+        setattr(module, name, _Builtin(module.__name__, getattr(module, name), hidden(wrapper)))
+        return wrapper
+
+    return replace

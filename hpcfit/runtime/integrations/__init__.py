@@ -6,9 +6,11 @@ A hook's adapter is a module of this package. It is loaded when the training imp
 import os
 from collections.abc import Callable
 
+from hpcfit.core.archives import archive_kind
 from hpcfit.records import variables
 from hpcfit.records.plan import JobPlan
 from hpcfit.runtime import system_limits
+from hpcfit.runtime.duplicates import could_be_duplicate
 from hpcfit.runtime.hooks.hook import Hook, Releases, disabled_names, install_hooks
 
 # A hook that uses a library's private names, or that stands in for its work, leaves other releases
@@ -36,17 +38,22 @@ def _always(plan: JobPlan) -> bool:
 
 
 def _times_steps(plan: JobPlan) -> bool:
-    return bool(
-        plan.tuning or plan.monitor or plan.requeue_mode != "off" or "workers" in plan.boost
-    )
+    return bool(plan.tuning or plan.monitor or plan.requeue_mode != "off" or plan.boost)
 
 
-def _watches_writes(plan: JobPlan) -> bool:
-    return bool(plan.tuning or (plan.runs > 1 and not plan.program))
+def watches_writes(plan: JobPlan) -> bool:
+    """A known program keeps its runs apart by itself."""
+    return plan.runs > 1 and not (plan.program or plan.tuning) and variables.INDEX in os.environ
 
 
 def _gets_notice(plan: JobPlan) -> bool:
     return variables.ALL_SIGNALLED in os.environ
+
+
+def _stages_in_another_order(plan: JobPlan) -> bool:
+    source = os.environ.get(variables.DATA_SOURCE, "")
+    staged = source and os.environ.get(variables.DATA, source) != source
+    return bool(staged and (plan.preload == "disk" or archive_kind(source)))
 
 
 def _boosts(part: str) -> Callable[[JobPlan], bool]:
@@ -72,7 +79,8 @@ HOOKS = (
     *LOADER_HOOKS,
     # Steps, ranks and signals.
     Hook("torch.optimizer", ("torch.optim.optimizer",),
-         "torch.learning:watch_optimizers", PUBLIC_TORCH._replace(oldest="2.3"), _times_steps),
+         "torch.learning:watch_optimizers", PUBLIC_TORCH,
+         lambda plan: _times_steps(plan) or could_be_duplicate(plan)),
     Hook("torch.backward", ("torch.autograd",),
          "torch.learning:count_backward_calls", PUBLIC_TORCH, lambda plan: plan.tuning),
     Hook("torch.process_group", ("torch.distributed.distributed_c10d",),
@@ -81,6 +89,10 @@ HOOKS = (
          "torch.distributed:watch_launcher", PUBLIC_TORCH, lambda plan: not plan.own_script),
     Hook("torch.worker_signals", ("torch.utils.data._utils.signal_handling",),
          "torch.loader:take_sigterm_in_python", TORCH, _gets_notice),
+    Hook("torch.worker_exit", ("torch.utils.data.dataloader",),
+         "torch.exiting:end_workers_at_exit", TORCH, _always),
+    Hook("python.rank", ("os",), "python:watch_rank", PYTHON, could_be_duplicate),
+    Hook("python.listdir", ("os",), "listing:adapt", PYTHON, _stages_in_another_order),
     Hook("python.queue", ("queue",), "python:watch_queues", PYTHON, _times_steps),
     # What frameworks need in order to behave in a job as they do under `python`.
     Hook("accelerate.state", ("accelerate.state",),
@@ -91,14 +103,10 @@ HOOKS = (
     Hook("numba.threads", ("numba.np.ufunc.parallel",), "numba:adapt", NUMBA, _always),
     Hook("lightning.requeue", ("lightning.pytorch", "pytorch_lightning"), "lightning:adapt",
          Releases("Lightning", "2.6", "2.6"), lambda plan: plan.requeue_mode == "lightning"),
-    # Files that compiled code writes.
-    Hook("torch.save", ("torch.serialization",), "savers:adapt", PUBLIC_TORCH, _watches_writes),
-    Hook("safetensors.save", ("safetensors.torch", "safetensors.numpy"),
-         "savers:adapt", Releases("safetensors", "0.8", "0.8"), _watches_writes),
-    Hook("opencv.save", ("cv2",),
-         "savers:adapt", OPENCV._replace(version_in=None), _watches_writes),
-    Hook("simpleitk.save", ("SimpleITK",),
-         "savers:adapt", SIMPLEITK._replace(version_in=None), _watches_writes),
+    Hook("nnunet.requeue", ("nnunetv2.training.nnUNetTrainer.nnUNetTrainer",), "nnunet:adapt",
+         Releases("nnU-Net", "2.5", "2.8"), lambda plan: plan.requeue_mode != "off" or plan.runs),
+    Hook("torch.save", ("torch.serialization",),
+         "torch.saving:adapt", PUBLIC_TORCH, watches_writes),
     # Boost's decode.
     Hook("pillow.decode", ("PIL.ImageFile",), "pillow.decode:adapt", PILLOW, _decodes),
     Hook("pillow.decode", ("PIL.TiffImagePlugin",), "pillow.tiff:adapt", PILLOW, _decodes),

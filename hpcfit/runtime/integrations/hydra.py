@@ -22,9 +22,10 @@ def adapt(utils: ModuleType, hook: InstalledHook) -> None:
 
     @replacing(utils, "run_job")
     def run_job(*args: Any, **kwargs: Any) -> Any:
-        if plan.runs or plan.requeue_mode != "off" or plan.tuning:
+        one_launch = bool(plan.runs or plan.requeue_mode != "off" or plan.tuning)
+        if one_launch or "SLURM_ARRAY_TASK_ID" in os.environ:
             try:
-                _use_run_dir(kwargs["config"], kwargs["job_dir_key"])
+                _set_apart(kwargs["config"], kwargs["job_dir_key"], one_launch)
             except Exception as error:
                 raise_if_strict(error)
                 warn(
@@ -37,12 +38,19 @@ def adapt(utils: ModuleType, hook: InstalledHook) -> None:
         return result
 
 
-def _use_run_dir(config: Any, key: str) -> None:
+def _set_apart(config: Any, key: str, one_launch: bool) -> None:
+    """A script of the user's own may launch several, so an array's element keeps the time."""
     omegaconf, (section, _, name) = sys.modules["omegaconf"], key.rpartition(".")
     node = omegaconf.OmegaConf.select(config, section)
-    if "${now:" in str(omegaconf.OmegaConf.to_container(node, resolve=False)[name]):
-        folder = os.environ[variables.RUN_DIR]
-        with omegaconf.read_write(node):
-            node[name] = folder.replace("${", "\\${")
-        if context.rank() == 0:
-            say(f"{key} depends on the time, so it is {folder} in this job")
+    pattern = str(omegaconf.OmegaConf.to_container(node, resolve=False)[name])
+    element = "_{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}"
+    if "${now:" not in pattern:
+        return
+    if one_launch:
+        pattern = os.environ[variables.RUN_DIR].replace("${", "\\${")
+    elif not pattern.endswith(suffix := element.format_map(os.environ)):
+        pattern += suffix
+    with omegaconf.read_write(node):
+        node[name] = pattern
+    if context.rank() == 0:
+        say(f"{key} depends on the time, so it is {node[name]} in this job")

@@ -36,12 +36,23 @@ def adapt(package: ModuleType, hook: InstalledHook) -> None:
                 args = (*args[:4], os.readlink(link), *args[5:])
             else:
                 kwargs["ckpt_path"] = os.readlink(link)
+        elif (args[4] if len(args) > 4 else kwargs.get("ckpt_path")) != "hpc":
+            _ignore_other_jobs_checkpoints(self)
         self.callbacks.append(own := callback(link))
         try:
             return fit(self, *args, **kwargs)
         finally:
             with suppress(ValueError):
                 self.callbacks.remove(own)
+
+
+def _ignore_other_jobs_checkpoints(trainer: Any) -> None:
+    connector = trainer._checkpoint_connector
+    if path := getattr(connector, "_hpc_resume_path", None):
+        if context.is_first_rank():
+            say(f"{path} is another job's, and is not loaded unless `ckpt_path` names it")
+        own = {"_hpc_resume_path": None}
+        connector.__class__ = type(type(connector).__name__, (type(connector),), own)
 
 
 class _Requeue:
@@ -81,9 +92,8 @@ class _Requeue:
 
 
 def _new_checkpoint(root: str) -> str:
-    """A single training's has Lightning's own name, so that a later job finds it too."""
-    index = context.run_index()
-    stem = "hpc_ckpt" if index is None else f"job-{context.first_job_folder().name}-run-{index}"
+    """Not Lightning's own `hpc_ckpt_N`, from which any later training in the folder would start."""
+    stem = f"job-{context.first_job_folder().name}-run-{context.run_index() or 0}"
     prefix = os.path.join(os.path.abspath(root), f"{stem}_")
     taken = (each[len(prefix) : -len(".ckpt")] for each in glob(f"{escape(prefix)}*.ckpt"))
     return f"{prefix}{max(map(int, filter(str.isdecimal, taken)), default=0) + 1}.ckpt"

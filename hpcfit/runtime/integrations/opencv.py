@@ -10,6 +10,7 @@ from hpcfit.runtime.boost.decode import arrays
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
 from hpcfit.runtime.boost.decode.sources import path_of
 from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.wrapping import replacing_builtin
 
 
 def adapt(cv2: Any, hook: InstalledHook) -> None:
@@ -18,29 +19,19 @@ def adapt(cv2: Any, hook: InstalledHook) -> None:
     limits = sorted(item for item in os.environ.items() if item[0].startswith("OPENCV_IO_"))
     for name, inputs in (("imread", _of_file), ("imdecode", _of_buffer)):
         reader = HookedReader(hook, build, limits, name)
-        setattr(cv2, name, _Builtin(getattr(cv2, name), reader, inputs))
+        _hook_reader(cv2, name, reader, inputs)
 
 
-class _Builtin:
-    """Unlike a function, and like the original, it stays as it is when put into a class."""
+def _hook_reader(cv2: Any, name: str, reader: HookedReader, inputs: Callable[..., Inputs]) -> None:
+    original = getattr(cv2, name)
 
-    def __init__(self, original: Any, reader: HookedReader, inputs: Callable[..., Inputs]) -> None:
-        self.__wrapped__, self._reader, self._inputs = original, reader, inputs
-        self.__name__ = self.__qualname__ = str(original.__name__)
-        self.__module__, self.__doc__ = "cv2", original.__doc__
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        lookup = self._reader.look_up(self._inputs, args, kwargs)
+    @replacing_builtin(cv2, name)
+    def read(*args: Any, **kwargs: Any) -> Any:
+        lookup = reader.look_up(inputs, args, kwargs)
         if (image := lookup.fetch(arrays.rebuild)) is None:
-            image = self.__wrapped__(*args, **kwargs)
+            image = original(*args, **kwargs)
             lookup.keep(arrays.describe, image)
         return image
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
 
 
 def _bind(first: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, int | None]:

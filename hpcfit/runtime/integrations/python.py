@@ -1,11 +1,42 @@
 """The hooks in Python's standard library."""
 
 import os
+import sys
 from types import ModuleType
 from typing import Any
 
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
+
+_RANK_VARIABLES = {"RANK", "LOCAL_RANK", "GROUP_RANK", "SLURM_PROCID", "SLURM_LOCALID"}
+# These look the rank up for their logs, or for a process group that they would form.
+_LOOK_UP_RANKS = ("hpcfit", "torch", "wandb", "transformers", "accelerate", "deepspeed")
+
+
+def _is_pythons(frame: Any) -> bool:
+    return frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc")
+
+
+def watch_rank(module: ModuleType, hook: InstalledHook) -> None:
+    """Notice whether the program looks its rank up, and stop its duplicates if it does not."""
+    from hpcfit.runtime import duplicates
+    from hpcfit.runtime.loaders.learning import before_optimizer_step
+
+    get = module._Environ.__getitem__
+
+    @replacing(module._Environ, "__getitem__")
+    def get_variable(self: Any, name: Any) -> Any:
+        if type(name) is str and name in _RANK_VARIABLES:
+            frame: Any = sys._getframe(1)
+            while frame.f_code.co_name in ("get", "getenv") and _is_pythons(frame) and frame.f_back:
+                frame = frame.f_back
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            # Python's own modules only copy the whole environment.
+            if not (_is_pythons(frame) or package in _LOOK_UP_RANKS):
+                duplicates.uses_rank |= "lightning" not in package
+        return get(self, name)
+
+    before_optimizer_step.append(duplicates.DuplicateCheck())
 
 
 def watch_queues(queue: ModuleType, hook: InstalledHook) -> None:

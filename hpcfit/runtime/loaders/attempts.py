@@ -11,16 +11,19 @@ from typing import Any
 from hpcfit.core.files import read_text
 from hpcfit.core.notes import say, warn
 from hpcfit.records import variables
+from hpcfit.records.plan import STOPPING_SHARE
 from hpcfit.runtime import context, stopping
 from hpcfit.runtime.loaders.base import BatchStream
 from hpcfit.runtime.loaders.events import Listener, events
 from hpcfit.runtime.loaders.learning import after_optimizer_step, before_optimizer_step
+from hpcfit.runtime.loaders.writing import wait_for_writers
+from hpcfit.runtime.preemption import seconds_of_grace
 
 _SECONDS_BETWEEN_CHECKS = 0.5
 
 
 class Restart(Listener):
-    """A training that asks for a batch is not in the middle of writing its checkpoint."""
+    """A training that asks for a batch is not writing its checkpoint, except in the background."""
 
     purpose = "ending the training between two steps"
     due = 0.0
@@ -33,9 +36,18 @@ class Restart(Listener):
             events.remove(self)
         elif os.path.exists(os.environ.get(variables.STOP_FILE, "")):
             events.remove(self)
+            if not wait_for_writers(_seconds_to_wait()):
+                warn("the training is still writing a file, which the requeue may cut short")
             say("ending the training, which starts again after the requeue")
             stopping.requeue()
             os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _seconds_to_wait() -> float:
+    """Return what is left, with a margin, until the job is requeued whatever the training does."""
+    plan, warned = context.job_plan(), os.path.getmtime(os.environ[variables.STOP_FILE])
+    allowed = STOPPING_SHARE * ((plan and plan.requeue_warning_seconds) or 0)
+    return 0.9 * min(allowed - max(0, time.time() - warned), seconds_of_grace() or allowed)
 
 
 class FirstBatch(Listener):

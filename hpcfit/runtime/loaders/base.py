@@ -15,7 +15,7 @@ from hpcfit.core.steps import Step
 from hpcfit.records.plan import LoaderKind
 from hpcfit.runtime.hooks.wrapping import hidden
 from hpcfit.runtime.loaders import threads
-from hpcfit.runtime.loaders.events import Listener, events
+from hpcfit.runtime.loaders.events import Listener, events, guarded
 from hpcfit.runtime.loaders.learning import counts, gradients_enabled
 
 # More batches of other loaders than this within one step are a validation, and no part of it.
@@ -90,6 +90,14 @@ def _cpu() -> float:
     return time.process_time() if clock.precise else 0.0
 
 
+def _wait_for_gpus() -> None:
+    """CUDA and ROCm run behind the host, and a script's GPU need not be its current one."""
+    if (cuda := sys.modules.get("torch.cuda")) and cuda.is_initialized():
+        with guarded("the GPU"):
+            for device in filter(cuda.memory_reserved, range(cuda.device_count())):
+                cuda.synchronize(device)
+
+
 class Loader:
     """One of the training's loaders. It must not keep that alive, nor store anything on it."""
 
@@ -145,8 +153,8 @@ class Loader:
             self._step,
             None,
         )
-        if clock.precise and (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-            torch.cuda.synchronize()  # CUDA and ROCm run behind the host.
+        if clock.precise:
+            _wait_for_gpus()
         validated = clock.batches_without_gradients > without_gradients and gradients_enabled()
         if clock.batches - batches <= _MOST_INTERLEAVED and not validated:
             step = Step(

@@ -82,7 +82,10 @@ class OomKills:
 
     def __init__(self, root: str = "", level: str = "step") -> None:
         groups = cgroup_folders("memory", root)
-        folders = [each for each in groups if f"/{level}_" in each[len(root) :]]
+        # The job's group is the one above its steps'. From Slurm 26.05 on, it is not named `job_`.
+        steps = [each for each in groups if "/step_" in each[len(root) :]]
+        jobs = [os.path.dirname(each) for each in steps]
+        folders = steps if level == "step" else [*steps, *jobs]
         names = ("memory.events", "memory.oom_control")
         paths = (f"{folder}/{name}" for folder in folders for name in names)
         self.files = list(filter(os.path.exists, paths))

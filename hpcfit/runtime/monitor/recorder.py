@@ -4,13 +4,13 @@ A thread of its own does the saving, so a slow or full disk never holds up a ste
 """
 
 import os
-import signal
 import sys
 import threading
 from contextlib import suppress
 from multiprocessing.util import Finalize
 from time import perf_counter
 
+from hpcfit.core.background import start_unlisted_thread
 from hpcfit.core.cgroups import usable_cores
 from hpcfit.core.cpulist import format_cpus
 from hpcfit.core.gpus import device_variables, listed_devices
@@ -43,9 +43,8 @@ class Recorder:
         self.gpu: int | None = None
         self.cpus, self.cores = allowed_cpus(), usable_cores()
         self.rank = context.rank()
-        self.ending = threading.Event()
-        self.saver = threading.Thread(target=self._keep_saving, name="hpcfit", daemon=True)
-        self.saver.start()
+        self.ending, self.ended = threading.Event(), threading.Event()
+        start_unlisted_thread(self._keep_saving)
         # Unlike atexit, this also runs in ranks that multiprocessing has forked.
         Finalize(None, self._end, exitpriority=100)
 
@@ -82,7 +81,6 @@ class Recorder:
         return devices[index] if index < len(devices) else str(index)
 
     def _keep_saving(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # They are the training's.
         started, warned, ended = perf_counter(), False, False
         while not ended:
             ended = self.ending.wait(saving_period(perf_counter() - started))
@@ -92,6 +90,7 @@ class Recorder:
                 if not warned and self.rank == 0:
                     warn(f"cannot record for `hpcfit report`; the training goes on: {error}")
                 warned = True
+        self.ended.set()
 
     def _save(self) -> None:
         now, run = perf_counter(), context.run_index()
@@ -120,4 +119,4 @@ class Recorder:
         if error := getattr(sys, "last_value", None):
             self.note_error(error)
         self.ending.set()
-        self.saver.join(_LAST_SAVE_SECONDS)
+        self.ended.wait(_LAST_SAVE_SECONDS)

@@ -8,7 +8,7 @@ from typing import Any
 
 from hpcfit.core.notes import warn
 from hpcfit.records import variables
-from hpcfit.runtime import context, writes
+from hpcfit.runtime import context
 
 # Each file costs a write to the job's folder, and a run's first few tell as much as all.
 _MOST_FILES, _MOST_IN_A_FOLDER = 64, 4
@@ -34,12 +34,11 @@ class _Claims:
         elif event == "os.rename":
             self.written(arguments[1])
 
-    def written(self, path: Any) -> Any:
+    def written(self, path: Any) -> None:
         if self.left and not isinstance(path, int) and self.busy.acquire(blocking=False):
             with suppress(Exception):
                 self._claim(os.path.abspath(os.fsdecode(path)))
             self.busy.release()
-        return path
 
     def _claim(self, path: str) -> None:
         parent, name = os.path.split(path)
@@ -66,7 +65,14 @@ class _Claims:
             )
 
 
-def watch_writes(index: int) -> None:
-    claims = _Claims(index)
-    sys.addaudithook(claims.audit)
-    writes.watchers.append(claims.written)
+_claims: list[_Claims] = []
+
+
+def watch_writes() -> None:
+    _claims.append(_Claims(context.run_index() or 0))
+    sys.addaudithook(_claims[0].audit)
+
+
+def note_write(path: Any) -> None:
+    for claims in _claims:
+        claims.written(path)

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from hpcfit.core import proc
 from hpcfit.core.cpulist import format_cpus
 from hpcfit.core.files import tail
 from hpcfit.core.gpus import device_variables
@@ -24,6 +25,7 @@ from hpcfit.runtime.pinning import describe
 
 # CUDA's cudaErrorDevicesUnavailable, in the words of old and new releases.
 _GPU_TAKEN = re.compile(r"CUDA-capable device\S* (is/)?are busy or unavailable")
+_BACKGROUND_SECONDS = 60
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
@@ -64,6 +66,7 @@ class Run:
         )
         self.started = time.time()
         self.process: subprocess.Popen[bytes] | None = None
+        self.ended = 0.0
         self.had_company = False
         """Whether another run was on its GPU at some time."""
 
@@ -121,7 +124,22 @@ class Run:
     def exit_code(self) -> int | None:
         """As a shell reports it; None while the run goes on."""
         code = self.process.poll() if self.process else 127
+        if code == 0 and self._waits_for_its_background():
+            return None
         return 128 - code if code is not None and code < 0 else code
+
+    def _background(self) -> list[int]:
+        members = []
+        for pid in proc.parents() if self.process else ():
+            with suppress(OSError):
+                if self.process and os.getpgid(pid) == self.process.pid:
+                    members += [pid] * (proc.status(pid).state not in "Z")
+        return members
+
+    def _waits_for_its_background(self) -> bool:
+        """A script may end while a copy of its results is still under way."""
+        self.ended = self.ended or time.monotonic()
+        return time.monotonic() < self.ended + _BACKGROUND_SECONDS and bool(self._background())
 
     def signal(self, number: int) -> None:
         """Signal the run with its workers."""
@@ -140,8 +158,10 @@ class Run:
             os.unlink(self.folder.run_status(self.index))
 
     def finish(self, interrupted: bool, restarts: bool) -> RunStatus:
-        self.signal(signal.SIGKILL)  # Leftovers would take the next run's cores and GPU memory.
         code = self.exit_code()
+        for pid in self._background()[:1] if code == 0 else ():
+            warn(f"run {self.index} left {proc.named(pid)} running, which is ended")
+        self.signal(signal.SIGKILL)  # Leftovers would take the next run's cores and GPU memory.
         state: RunState
         with suppress(OSError):
             os.rmdir(self.results)  # If it is empty.

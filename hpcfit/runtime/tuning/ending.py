@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from hpcfit.core import proc
+from hpcfit.core.background import start_unlisted_thread
 from hpcfit.core.files import list_folder
 from hpcfit.core.notes import warn
 from hpcfit.records import variables
@@ -23,7 +24,7 @@ from hpcfit.runtime.integrations.torch.loader import ignore_dying_workers
 from hpcfit.runtime.messages import own_line
 
 _POLL_SECONDS = 0.2
-_THREAD = "hpcfit-tune"
+_watching: set[int] = set()
 _conclusion = threading.Lock()
 _dismissed: list[int] = []
 
@@ -38,8 +39,9 @@ def allow(seconds: float) -> None:
 
 def watch(progress: Callable[[], ScriptProgress]) -> None:
     """Leave once any process has concluded. If the script hangs, conclude that."""
-    if any(thread.name == _THREAD for thread in threading.enumerate()):
+    if os.getpid() in _watching:
         return
+    _watching.add(os.getpid())
 
     def poll() -> None:
         while not os.path.exists(context.job_folder().tune_result):
@@ -52,7 +54,7 @@ def watch(progress: Callable[[], ScriptProgress]) -> None:
         with _conclusion:
             _leave()
 
-    threading.Thread(target=poll, name=_THREAD, daemon=True).start()
+    start_unlisted_thread(poll)
 
 
 def _overdue() -> float:

@@ -24,7 +24,7 @@ from hpcfit.runtime.loaders import learning
 from hpcfit.runtime.loaders.base import BatchStream, Loader, clock
 from hpcfit.runtime.loaders.events import Listener, events
 from hpcfit.runtime.tuning import ending, script
-from hpcfit.runtime.tuning.guard import guard_files
+from hpcfit.runtime.tuning.guard import is_guarded
 from hpcfit.runtime.tuning.steps import BATCHES_TO_TIME, enough, evened, typical
 
 # However small the budget, importing torch and then setting up may each take this long.
@@ -47,7 +47,9 @@ class LoaderUse:
 def start_tuning(plan: JobPlan, config: TuneConfig) -> None:
     # Both come from the tuning, and not from the script.
     warnings.filterwarnings("ignore", "This DataLoader will create|resource_tracker: There appear")
-    guard_files()
+    if not is_guarded():
+        say("tune stops, since the script's Python has lost LD_PRELOAD, which guards your files")
+        os._exit(1)
     probe, to_start = Probe(plan, config), max(config.budget, _START_SECONDS)
     if variables.TUNE_STARTED not in os.environ:  # Otherwise its parent watches.
         ending.allow(to_start)

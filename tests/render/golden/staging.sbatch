@@ -31,13 +31,19 @@ hpcfit_folder() { # Runs a command with a private folder, which the node's tasks
     (umask 077 && mkdir -p "$hpcfit_dir") && [[ -O $hpcfit_dir ]] && exec 9>>"$hpcfit_dir/lock" && flock -s 9 &&
         ln "$hpcfit_dir/lock" "$hpcfit_dir/held" 2>/dev/null
     hpcfit_remove() { rm -rf "$hpcfit_dir" 2>/dev/null || { chmod -fR u+rwX "$hpcfit_dir"; rm -rf "$hpcfit_dir"; }; }
+    hpcfit_keep() { # Saves what the training has written into the copy.
+        [[ -z $_HPCFIT_TASK ]] || { hpcfit_review "$@"; return; }
+        [[ ! -e $hpcfit_dir/ready ]] || (cd "$hpcfit_dir/data" && find . ! -type d -cnewer ../ready \
+            -exec mkdir -p "$HPCFIT_JOB_DIR/written-to-data" \; \
+            -exec cp -Pv --parents --backup=numbered -t "$HPCFIT_JOB_DIR/written-to-data" {} + >&2)
+    }
     trap 'if hpcfit_in_grace && [[ -e $hpcfit_dir/ready ]]; then kill $!; else
         trap : TERM HUP; [[ -e $hpcfit_dir/ready ]] || pkill -P $!; kill $! 2>/dev/null
-        timeout 5 tail -s 0.1 --pid=$! -f /dev/null || hpcfit_remove; fi' TERM HUP
+        timeout 5 tail -s 0.1 --pid=$! -f /dev/null || { hpcfit_keep 143 18; hpcfit_remove; }; fi' TERM HUP
     trap 'kill -USR1 $!' USR1; trap 'kill -USR2 $!' USR2; trap : INT
     (trap - INT QUIT && "$@") <&0 &
     { while kill -0 $!; do wait $!; done; wait $!; set -- $?; } 2>/dev/null
-    if flock -u 9 && flock -n 9; then ${_HPCFIT_TASK:+hpcfit_review "$1"}; hpcfit_remove; fi; return "$1"
+    if flock -u 9 && flock -n 9; then hpcfit_keep "$1" || set -- $(($1 ? $1 : 1)); hpcfit_remove; fi; return "$1"
 }
 hpcfit_in_grace() { # A preempted job runs on for a while after its first SIGTERM.
     [[ $(timeout 9 squeue -h -j "$SLURM_JOB_ID" -O State,PreemptTime) == [RS]*:* ]]

@@ -15,6 +15,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from hpcfit.core import proc
+from hpcfit.runtime import context
 
 # How old a ctime must be. Some count whole seconds, and a server's clock may lag.
 SETTLED_SECONDS = {
@@ -68,6 +69,11 @@ def _identify_file(file: OpenFile) -> bytes | None:
     return digest.digest()
 
 
+def _is_older_than_the_process(status: os.stat_result) -> bool:
+    seconds = SETTLED_SECONDS.get(_filesystem_type(status.st_dev))
+    return seconds is not None and status.st_ctime + seconds < context.PYTHON_STARTED
+
+
 def descriptor(file: Any) -> int | None:
     """That of a plain file. Others have one too, but decompress, or hold writes back."""
     raw = file.raw if type(file) is io.BufferedReader else file
@@ -79,6 +85,8 @@ def whole_file(file: Any) -> Source | None:
     if type(file) is io.BytesIO:
         return file.getvalue()
     if (fd := descriptor(file)) is not None:
+        if _is_older_than_the_process(os.fstat(fd)):
+            return OpenFile(fd)  # On Lustre, the comparison below would read all of it again.
         # The buffer is as old as the object, and the file may have been rewritten since.
         ahead = file.peek() if type(file) is io.BufferedReader else b""
         return OpenFile(fd) if ahead == os.pread(fd, len(ahead), file.tell()) else None

@@ -13,10 +13,12 @@ from hpcfit.runtime.loaders import learning
 
 def watch_optimizers(module: ModuleType, hook: InstalledHook) -> None:
     torch, make = sys.modules["torch"], module.Optimizer.__init__
+    # Before torch 2.3, this is in a private module.
+    is_public = release_of(torch.version.__version__) >= [2, 3]
 
     def tell(watchers: list[Callable[[Any], None]], optimizer: Any, *_: Any) -> None:
         # Work inside compiled code would make it compile again at every step.
-        if torch.compiler.is_compiling():
+        if (torch.compiler if is_public else torch._utils).is_compiling():
             return
         try:
             for watcher in watchers:
@@ -25,9 +27,8 @@ def watch_optimizers(module: ModuleType, hook: InstalledHook) -> None:
             watchers.clear()
             hook.failed(error)
 
-    if release_of(torch.version.__version__) >= [2, 3]:  # For is_compiling.
-        module.register_optimizer_step_pre_hook(partial(tell, learning.before_optimizer_step))
-        module.register_optimizer_step_post_hook(partial(tell, learning.after_optimizer_step))
+    module.register_optimizer_step_pre_hook(partial(tell, learning.before_optimizer_step))
+    module.register_optimizer_step_post_hook(partial(tell, learning.after_optimizer_step))
 
     if hook.plan.tuning:
 

@@ -14,7 +14,7 @@ class Short(nnUNetTrainer):
         np.random.seed(0)
         torch.manual_seed(0)
         super().__init__(plans, configuration, fold, dataset_json, device)
-        self.num_epochs, self.save_every = int(os.environ.get("EPOCHS", 1)), 1
+        self.num_epochs = int(os.environ.get("EPOCHS", 1))
         self.num_iterations_per_epoch = int(os.environ.get("ITERATIONS", 60))
         self.num_val_iterations_per_epoch, self.clock = 1, Clock()
         torch.set_num_threads(1)  # With `-device cpu`, nnU-Net takes every core of the machine.
