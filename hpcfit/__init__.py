@@ -4,13 +4,13 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hpcfit.api import plan, script, submit, submitit_parameters
-    from hpcfit.caching.cached import cache
+    from hpcfit.caching.api import cache
     from hpcfit.core.errors import InputError
     from hpcfit.model.job import Job
     from hpcfit.model.node import Node
     from hpcfit.model.plan import Plan
     from hpcfit.runtime.arguments import dali_kwargs, loader_kwargs
-    from hpcfit.runtime.stopping import requeue, should_stop
+    from hpcfit.runtime.requeue.stopping import requeue, should_stop
 
 __version__ = "0.1.0"
 
@@ -35,13 +35,13 @@ _HOMES = {
     "Job": "model.job",
     "Node": "model.node",
     "Plan": "model.plan",
-    "cache": "caching.cached",
+    "cache": "caching.api",
     "dali_kwargs": "runtime.arguments",
     "loader_kwargs": "runtime.arguments",
     "plan": "api",
-    "requeue": "runtime.stopping",
+    "requeue": "runtime.requeue.stopping",
     "script": "api",
-    "should_stop": "runtime.stopping",
+    "should_stop": "runtime.requeue.stopping",
     "submit": "api",
     "submitit_parameters": "api",
 }

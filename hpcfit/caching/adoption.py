@@ -7,10 +7,10 @@ import os
 from contextlib import suppress
 
 from hpcfit.caching import format1
-from hpcfit.caching.cache_file import CacheFile
-from hpcfit.caching.identity import DatasetIdentity
-from hpcfit.caching.named_files import NamedFiles
-from hpcfit.caching.spot_checks import read_slots, spread, within
+from hpcfit.caching.identity.dataset_identity import DatasetIdentity
+from hpcfit.caching.identity.named_files import NamedFiles
+from hpcfit.caching.identity.spot_checks import read_slots, spread, within
+from hpcfit.caching.storage.cache_file import CacheFile
 from hpcfit.core.files import read_text, replace_file
 
 _SAMPLES, _SECONDS = 10_000, 5.0

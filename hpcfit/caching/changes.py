@@ -1,6 +1,6 @@
 """Noticing that a dataset was changed after it was cached, as for new labels or another size.
 
-The dataset is looked at before a loader starts its workers, once for each epoch's worth of reads,
+The dataset is looked at before a loader starts its workers, as an epoch begins without them,
 and at the first read after the cache has handed out one of its attributes.
 """
 
@@ -8,13 +8,12 @@ import mmap
 import os
 import time
 import weakref
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from hpcfit.caching import forking
-from hpcfit.caching.fingerprint import fingerprint
+from hpcfit.caching.fill import forking
 from hpcfit.core.notes import warn
 
 # Looking may take this long, or two looks if that is more, and this share of the time beyond that.
@@ -24,28 +23,51 @@ _BETWEEN_FORKS = 1.0
 _watches: "weakref.WeakSet[ChangeWatch]" = weakref.WeakSet()
 
 
+class Checks(NamedTuple):
+    key: str
+    fingerprint: Callable[[Any], bytes]
+    is_same: Callable[[Any, bool], bool]
+    """The slower and final word on a dataset, given whether the cache has handed it out."""
+
+
 class ChangeWatch:
-    def __init__(
-        self,
-        key: str,
-        state: Callable[[], Any],
-        counters: Collection[Hashable],
-        is_same: Callable[[], bool],
-    ) -> None:
-        """`state` returns what to look at, and `is_same` is the slower, final word on it."""
-        self._key, self._state, self._counters, self._is_same = key, state, counters, is_same
+    def __init__(self, dataset: Any, checks: Checks) -> None:
+        self._dataset, self.checks = dataset, checks
         self.changed = self._busy = False
         self.due = True
+        self.handed_out = False
+        """The training has got at the dataset through the cache, since the last look."""
         self.has_drawn = False
         """The cache itself has read the dataset, whose random transforms keep what they drew."""
         self.owner = os.getpid()
         self._started = time.monotonic()
-        self._digest = fingerprint(state(), counters).digest
+        self._digest = checks.fingerprint(dataset)
         self._cost = time.monotonic() - self._started
         self._spent = self._last_fork = 0.0
-        self.read_since_fork = mmap.mmap(-1, 1)
-        """Shared with the workers."""
+        self._read, self._reads_since_length = bytearray(len(dataset)), 0
+        self._read_since_fork = mmap.mmap(-1, 1)  # The workers share it.
         _watches.add(self)
+
+    def note_read(self, index: int) -> None:
+        """A sample that is read for the second time shows that a new epoch has begun."""
+        if not self._read_since_fork[0]:
+            self._read_since_fork[0] = True
+        if self.owner == os.getpid():
+            if self._read[index]:
+                self._read, self.due = bytearray(len(self._read)), True
+            self._read[index] = True
+            self._reads_since_length += 1
+
+    def note_length(self) -> None:
+        """A sampler asks for the length as an epoch begins, and a wrapper may for every sample."""
+        self.due |= self._reads_since_length > 1
+        self._reads_since_length = 0
+
+    def note_hand_out(self, value: Any) -> None:
+        # Looking would copy the dataset's memory into a worker, so there only methods count.
+        in_reach = callable(value) or self.owner == os.getpid()
+        if in_reach and type(value) not in (int, float, bool, str):
+            self.due = self.handed_out = True
 
     def look(self, *, at_any_cost: bool = False) -> None:
         began, self.due = time.monotonic(), False
@@ -54,28 +76,29 @@ class ChangeWatch:
             return
         self._busy = True
         try:
-            if fingerprint(self._state(), self._counters).digest != self._digest:
+            if self.checks.fingerprint(self._dataset) != self._digest:
                 self._confirm()
         finally:
-            self._busy = self.has_drawn = False
+            self._busy = self.has_drawn = self.handed_out = False
             self._spent += time.monotonic() - began
 
     def _confirm(self) -> None:
         """The difference may be harmless, such as a file that a direct read has opened."""
         with suppress(Exception):  # The training has freed the dataset, and has only the cache.
-            self.changed = not (self.has_drawn or self._is_same())
-        self._digest = fingerprint(self._state(), self._counters).digest
+            if self.handed_out or not self.has_drawn:
+                self.changed = not self.checks.is_same(self._dataset, self.handed_out)
+        self._digest = self.checks.fingerprint(self._dataset)
         if self.changed:
             warn(
-                f"cache {self._key!r}: the dataset has changed, so its samples are computed on "
-                "every read from now on; call hpcfit.cache again after the change, or make the "
+                f"cache {self.checks.key!r}: the dataset has changed, so its samples are computed "
+                "on every read from now on; call hpcfit.cache again after the change, or make the "
                 "change in transform="
             )
 
     def before_fork(self) -> None:
         paused = time.monotonic() - self._last_fork > _BETWEEN_FORKS
-        if self.owner == os.getpid() and (paused or self.due or self.read_since_fork[0]):
-            self.read_since_fork[0] = False
+        if self.owner == os.getpid() and (paused or self.due or self._read_since_fork[0]):
+            self._read_since_fork[0] = False
             self.look()
 
     def after_fork(self) -> None:

@@ -5,19 +5,18 @@ Every spawned worker imports this file, so what only a fill or a miss needs is i
 
 import copy
 import operator
-import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing import util
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
-from hpcfit.caching.cache_file import CacheFile
-from hpcfit.caching.decoding import UnknownForm, round_trip
+from hpcfit.caching.codec.decoding import UnknownForm, round_trip
 from hpcfit.caching.epochs import SharedEpoch
-from hpcfit.caching.layout import MISSING
-from hpcfit.caching.seeded import SeededDataset
-from hpcfit.caching.store import Store
+from hpcfit.caching.identity.seeded import SeededDataset
+from hpcfit.caching.storage.cache_file import CacheFile
+from hpcfit.caching.storage.layout import MISSING
+from hpcfit.caching.storage.open_file import Store
 from hpcfit.caching.transforms import TransformCall, with_stand_ins
 
 if TYPE_CHECKING:
@@ -39,7 +38,6 @@ class CachedDataset:
     _watch: "ChangeWatch | None" = None
     _bypassed = False
     """The dataset has changed since it was cached, and every read goes to it."""
-    _reads = 0
 
     def __init__(
         self,
@@ -85,18 +83,20 @@ class CachedDataset:
         elif getattr(wrapped, name) is not value:
             setattr(wrapped, name, value)
             if self._watch:
+                self._watch.handed_out = True
                 self._watch.look(at_any_cost=True)
 
     def __len__(self) -> int:
+        if self._watch:
+            self._watch.note_length()
         return len(self._source.wrapped) if self._is_bypassed() else self._length
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        self._reads += 1
-        if self._reads > self._length:
-            self._reads = 1
-            self._hand_out(None)  # The training may have kept what it was handed earlier.
-        bypassed = self._is_bypassed()
-        length, slot = len(self) if bypassed else self._length, operator.index(index)
+        length, slot = self._length, operator.index(index)
+        if self._watch and -length <= slot < length:
+            self._watch.note_read(slot)
+        if bypassed := self._is_bypassed():
+            length = len(self._source.wrapped)
         if not -length <= slot < length:
             raise IndexError(f"index {slot} is outside a dataset of {length} samples")
         sample = self._read_dataset(slot % length) if bypassed else self._read(slot % length)
@@ -114,7 +114,8 @@ class CachedDataset:
     def __reduce__(self) -> tuple[Any, ...]:
         file, source = self._store.file, self._source
         state = self._store.look()
-        self._hand_out(None)
+        if self._watch:
+            self._watch.look()
         if bypassed := self._is_bypassed():
             source = source._replace(seeded=source.seeded._replace(dataset=None))
         elif state and state.whole:  # The dataset may be large, or not pickle at all.
@@ -124,21 +125,35 @@ class CachedDataset:
         return _restore, arguments, {"_bypassed": bypassed}
 
     def __copy__(self) -> "CachedDataset":
-        return self._with_transforms(self._transforms())
+        return self._around(copy.copy(self._source.wrapped), lambda each: each)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "CachedDataset":
-        return self._with_transforms(copy.deepcopy(self._transforms(), memo))
+        try:
+            wrapped = copy.deepcopy(self._source.wrapped, memo)
+        except Exception:  # It has a file open, which only the cache's own reads have opened.
+            return self._around(copy.copy(self._source.wrapped), copy.deepcopy)
+        return self._around(wrapped, lambda each: copy.deepcopy(each, memo))
 
-    def _with_transforms(self, transforms: dict[str, Any]) -> "CachedDataset":
-        other = _restore(self._store.file, self._source, transforms, copy.copy(self._epoch))
-        other._watch, other._bypassed = self._watch, self._bypassed
+    def _around(self, wrapped: Any, copied: Callable[[Any], Any]) -> "CachedDataset":
+        """Return a cache of a copy of the dataset, so that a change to one leaves the other."""
+        source, before = self._source, self._source.seeded
+        if wrapped is not None:
+            stored = with_stand_ins(wrapped) if source.before_transform else wrapped
+            seeded = before._replace(dataset=stored, generators=copied(before.generators))
+            source = source._replace(wrapped=wrapped, seeded=seeded)
+        transforms, epoch = copied(self._transforms()), copy.copy(self._epoch)
+        other = _restore(self._store.file, source, transforms, epoch)
+        if self._watch:
+            self._watch.look()
+        other._bypassed = self._is_bypassed()
+        if self._watch and not other._bypassed:
+            other._watch = type(self._watch)(wrapped, self._watch.checks)
         return other
 
     def _hand_out(self, value: Any) -> None:
         """Have the dataset looked at before the next read, since the caller may change it."""
-        if self._watch and type(value) not in (int, float, bool, str):
-            # Looking would copy the dataset's memory into a worker, so there only methods count.
-            self._watch.due |= callable(value) or self._watch.owner == os.getpid()
+        if self._watch:
+            self._watch.note_hand_out(value)
 
     def _is_bypassed(self) -> bool:
         if (watch := self._watch) is None:
@@ -148,8 +163,6 @@ class CachedDataset:
         return watch.changed
 
     def _read(self, index: int) -> Any:
-        if self._watch and not self._watch.read_since_fork[0]:
-            self._watch.read_since_fork[0] = True
         slot = self._epoch.slot(index) if self._epoch else index
         try:
             sample = self._store.read(slot)
@@ -189,14 +202,14 @@ class CachedDataset:
                 f"hpcfit: {self._store.file.path} {trouble}, and this pickled copy of the cache "
                 "has no dataset to compute from; call hpcfit.cache again"
             )
-        from hpcfit.caching.generators import generators_kept
+        from hpcfit.caching.identity.generators import generators_kept
 
         if self._watch and seeded.generators:
             self._watch.has_drawn = True
         with generators_kept(seeded.generators):
             sample = seeded.compute(slot)
         # Through the codec, so that it equals a stored sample and shares nothing with the dataset.
-        return round_trip(sample, slot % len(self))
+        return round_trip(sample, slot % self._length)
 
 
 def _restore(
@@ -215,7 +228,7 @@ def _restore(
 
 def _release(store: Store, fills: list[int]) -> None:
     for supervisor in fills:
-        from hpcfit.caching import forking
+        from hpcfit.caching.fill import forking
 
         forking.stop(supervisor, signal.SIGTERM)
     store.close()

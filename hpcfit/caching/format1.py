@@ -3,11 +3,18 @@
 import os
 from contextlib import suppress
 
-from hpcfit.caching.cache_file import CacheFile
-from hpcfit.caching.decoding import UnknownForm
-from hpcfit.caching.identity import DatasetIdentity, redrawn_fields
-from hpcfit.caching.layout import MISSING, CacheReader, DamagedRecord, FileLayout
-from hpcfit.caching.spot_checks import Fields, differing, fields, read_slots, spread, within
+from hpcfit.caching.codec.decoding import UnknownForm
+from hpcfit.caching.identity.dataset_identity import DatasetIdentity, redrawn_fields
+from hpcfit.caching.identity.spot_checks import (
+    Fields,
+    differing,
+    fields,
+    read_slots,
+    spread,
+    within,
+)
+from hpcfit.caching.storage.cache_file import CacheFile
+from hpcfit.caching.storage.layout import MISSING, CacheReader, DamagedRecord, FileLayout
 from hpcfit.core.files import read_text, replace_file
 
 _SAMPLES = 64

@@ -75,7 +75,7 @@ class _Reading:
         self.left_as, self.steered = b"", False
 
     def note_call(self, name: str, values: tuple[Any, ...]) -> list[_Result]:
-        from hpcfit.caching.generators import get_states, reseed, state_bytes
+        from hpcfit.caching.identity.generators import get_states, reseed, state_bytes
 
         self.check_generators()
         self.saved = self.saved or get_states(self.generators)
@@ -86,7 +86,7 @@ class _Reading:
         return self.calls[-1][1]
 
     def check_generators(self) -> None:
-        from hpcfit.caching.generators import state_bytes
+        from hpcfit.caching.identity.generators import state_bytes
 
         self.steered |= bool(self.left_as) and state_bytes(self.generators) != self.left_as
 
@@ -104,7 +104,7 @@ class BareReader(NamedTuple):
         return self.read(bare, index)[0]
 
     def read(self, bare: Any, index: int) -> tuple[Any, tuple[TransformCall, ...]]:
-        from hpcfit.caching.generators import global_generators, set_states, state_bytes
+        from hpcfit.caching.identity.generators import global_generators, set_states, state_bytes
 
         reading = _Reading([*global_generators(), *self.held_generators])
         reading.left_as = b"" if self.may_draw else state_bytes(reading.generators)
@@ -144,9 +144,9 @@ def with_stand_ins(dataset: Any) -> Any:
 
 def without_transforms(dataset: Any, *, may_draw: bool) -> tuple[Any, BareReader]:
     """Return a copy that transforms nothing, and its reader, which has the calls left out."""
-    from hpcfit.caching.descriptors import left_unopened
-    from hpcfit.caching.fingerprint import survey
-    from hpcfit.caching.generators import generators_kept
+    from hpcfit.caching.fill.descriptors import left_unopened
+    from hpcfit.caching.identity.fingerprint import survey
+    from hpcfit.caching.identity.generators import generators_kept
 
     kind, attributes = type(dataset).__name__, getattr(dataset, "__dict__", {})
     if not attributes.keys() & _NAMES:
@@ -169,8 +169,8 @@ def without_transforms(dataset: Any, *, may_draw: bool) -> tuple[Any, BareReader
 
 def _check_without(bare: Any, unset: list[str]) -> None:
     """Refuse a dataset that has a step of its own for when it has no transform."""
-    from hpcfit.caching.generators import generators_kept
-    from hpcfit.caching.spot_checks import fields
+    from hpcfit.caching.identity.generators import generators_kept
+    from hpcfit.caching.identity.spot_checks import fields
 
     other, samples = copy.copy(bare), []
     vars(other).update(dict.fromkeys(unset))

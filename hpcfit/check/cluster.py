@@ -1,7 +1,7 @@
 """What the options and this machine say about where scripts will run."""
 
+from hpcfit.check.sbatch.reading import Cluster
 from hpcfit.core.errors import InputError
-from hpcfit.sbatch.reading import Cluster
 from hpcfit.slurm.local import local_sbatch, parse_release
 
 

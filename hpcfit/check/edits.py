@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hpcfit.sbatch.reading import Script
+from hpcfit.check.sbatch.reading import Script
 
 
 class Edit(NamedTuple):

@@ -1,9 +1,9 @@
 """--add-env: the line that gives a hand-written script what hpcfit's own have."""
 
 from hpcfit.check.edits import apply, rewrite
+from hpcfit.check.sbatch.calls import Call
+from hpcfit.check.sbatch.reading import Cluster, Script, read_script
 from hpcfit.core.errors import InputError
-from hpcfit.sbatch.calls import Call
-from hpcfit.sbatch.reading import Cluster, Script, read_script
 
 ENV_LINE = 'eval "$(hpcfit env)"'
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hpcfit.check.bash.options import Options
+from hpcfit.check.bash.text import MARKER, Text
 from hpcfit.check.edits import Edits, apply, keeps_lines
 from hpcfit.check.ignores import read_ignores
 from hpcfit.check.rules import RULES
 from hpcfit.check.rules.rule import Fault, Level, Rule
-from hpcfit.sbatch.options import Options
-from hpcfit.sbatch.reading import Cluster, Script, read_script
-from hpcfit.sbatch.text import MARKER, Text
+from hpcfit.check.sbatch.reading import Cluster, Script, read_script
 
 _MAX_REPAIRS = 20
 _MAX_SUBMITTED = 20

@@ -7,7 +7,7 @@ from difflib import unified_diff
 from hpcfit.check.edits import apply
 from hpcfit.check.findings import Finding, check_source
 from hpcfit.check.rules import RULES
-from hpcfit.sbatch.reading import Cluster
+from hpcfit.check.sbatch.reading import Cluster
 
 _MAX_ROUNDS = 50
 

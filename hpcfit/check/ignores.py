@@ -3,8 +3,8 @@
 import re
 
 from hpcfit.check.rules import RULES
+from hpcfit.check.sbatch.reading import Script
 from hpcfit.core.errors import closest
-from hpcfit.sbatch.reading import Script
 
 _IGNORE = re.compile(r"#[ \t]*hpcfit:[ \t]*ignore\[([^\]]{0,1000})\]")
 

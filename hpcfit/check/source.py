@@ -1,11 +1,7 @@
 """A script's file: its text, byte for byte, and writing it back."""
 
-import os
-import shutil
-from itertools import count
-
 from hpcfit.core.errors import InputError
-from hpcfit.core.files import decode_text
+from hpcfit.core.files import back_up, decode_text
 
 MAX_BYTES = 1_000_000
 BOM = "\ufeff"
@@ -35,12 +31,10 @@ def read_source(path: str) -> str:
 
 def write_source(path: str, source: str) -> str:
     """Returns the name of the backup, which never replaces an earlier one."""
-    names = (f"{path}.bak{f'.{number}' if number else ''}" for number in count())
-    backup = next(name for name in names if not os.path.lexists(name))
     try:
         # In place, so that the owner, the permissions and links stay.
         with open(path, "r+b") as file:
-            shutil.copy2(path, backup)
+            backup = back_up(path)
             file.write(encode(source))
             file.truncate()
     except OSError as error:

@@ -12,7 +12,7 @@ from hpcfit.core.words import count
 
 if TYPE_CHECKING:
     from hpcfit.check.findings import Finding
-    from hpcfit.sbatch.reading import Cluster
+    from hpcfit.check.sbatch.reading import Cluster
 
 _WIDEST = 200
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}

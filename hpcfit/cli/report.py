@@ -101,7 +101,7 @@ def _watch(found: "Found", output_dir: str) -> "Found":
 
 def _write(result: "Report", html: str | None, output: str | None) -> None:
     if html is not None:
-        from hpcfit.report.page import as_html
+        from hpcfit.report.views.page import as_html
 
         page = as_html(result)
         try:

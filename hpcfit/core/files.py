@@ -56,3 +56,14 @@ def replace_file(path: FilePath, content: bytes) -> None:
 def decode_text(content: bytes, errors: str = "replace") -> str:
     """A file that somebody saved, in UTF-8, UTF-16 or UTF-32."""
     return content.decode(json.detect_encoding(content), errors)
+
+
+def back_up(path: str | os.PathLike[str]) -> str:
+    """Copy a file to NAME.bak, or to NAME.bak.1 and so on if that is taken, and return the name."""
+    import shutil  # A rank imports this module as it starts, and never gets here.
+
+    backup, number = f"{path}.bak", 0
+    while os.path.lexists(backup):
+        backup = f"{path}.bak.{(number := number + 1)}"
+    shutil.copy2(path, backup)
+    return backup

@@ -9,14 +9,15 @@ from hpcfit.core.errors import InputError
 from hpcfit.core.files import replace_file
 from hpcfit.core.notes import say, warn
 from hpcfit.core.words import count
-from hpcfit.env import folders, staging
+from hpcfit.env import staging
 from hpcfit.env.allocation import Allocation, allocated_node, find_allocation, in_generated_script
 from hpcfit.env.fitting import Fit, fit
-from hpcfit.env.keepers import start_keepers
+from hpcfit.env.helper_start import start_helpers
 from hpcfit.env.lines import shell_lines
 from hpcfit.launch.library import install, output_folder
 from hpcfit.model.job import Job
 from hpcfit.model.words import Word, expand_here, variables_in
+from hpcfit.node_memory import job_folders
 from hpcfit.records import variables
 from hpcfit.records.folder import LIBRARY_FOLDER, JobFolder
 from hpcfit.records.inheritance import set_by_hpcfit
@@ -24,7 +25,7 @@ from hpcfit.records.plan import PLAN
 from hpcfit.render.job_plan import job_file
 from hpcfit.render.library import digest, library_files, library_name
 from hpcfit.runtime.context import number
-from hpcfit.runtime.own_script.limits import limits_to_set, users_limits
+from hpcfit.runtime.placement.own_script.limits import limits_to_set, users_limits
 
 
 def environment_lines(job: Job, *, start: bool = True) -> str:
@@ -89,12 +90,12 @@ def _start(fitted: Fit, allocation: Allocation) -> dict[str, str]:
         warn(f"only thread limits are set: {_cause(error)}; name another folder with --output-dir")
         return {}
     try:
-        start_keepers(allocation, fitted.plan.node.site.scratch or tempfile.gettempdir(), exports)
+        start_helpers(allocation, fitted.plan.node.site.scratch or tempfile.gettempdir(), exports)
     except (InputError, OSError) as error:
         lost = "staging, the store of decoded files and the nodes' records are off"
         warn(f"{lost}, since hpcfit's helper did not start: {_cause(error)}")
         return exports
-    return exports | {variables.NODE_DIR: folders.node_folder(allocation.tag)}
+    return exports | {variables.NODE_DIR: job_folders.node_folder(allocation.tag)}
 
 
 def _same_job(allocation: Allocation) -> bool:

@@ -14,8 +14,8 @@ from hpcfit.hardware.machine import node_at_hand
 from hpcfit.model.node import Node
 from hpcfit.records import variables
 from hpcfit.runtime.context import has_tag_of, number
-from hpcfit.runtime.own_script.masks import shared_cpus
-from hpcfit.runtime.own_script.places import count_on_this_node, find_place
+from hpcfit.runtime.placement.own_script.masks import shared_cpus
+from hpcfit.runtime.placement.own_script.places import count_on_this_node, find_place
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 

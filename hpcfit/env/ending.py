@@ -11,7 +11,7 @@ from hpcfit.runtime.context import number
 from hpcfit.slurm.steps import JobFacts, job_facts
 
 # Together well within Slurm's usual 30 s from SIGTERM to SIGKILL.
-_PATIENCE_SECONDS, _TRIES = 4, 3
+_TIMEOUT_SECONDS, _TRIES = 4, 3
 
 
 def _is_requeued(facts: JobFacts) -> bool:
@@ -20,7 +20,7 @@ def _is_requeued(facts: JobFacts) -> bool:
 
 def job_goes_on(job_id: str) -> bool:
     """SIGTERM may be only a warning: of the time limit, or of a preemption."""
-    answers = (job_facts(job_id, _PATIENCE_SECONDS) for _ in range(_TRIES))
+    answers = (job_facts(job_id, _TIMEOUT_SECONDS) for _ in range(_TRIES))
     facts = next(filter(None, answers), None)
     return bool(facts and facts.state in ("RUNNING", "SIGNALING") and not _is_requeued(facts))
 
@@ -43,10 +43,10 @@ def _status(facts: JobFacts | None, cut_short: bool) -> JobStatus:
 
 def record_ending(folder: JobFolder, job_id: str | None, cut_short: bool, *, failed: bool) -> None:
     """`failed` says that the job has lost work, though its script may have ended well."""
-    facts = job_facts(job_id, _PATIENCE_SECONDS) if job_id else None
+    facts = job_facts(job_id, _TIMEOUT_SECONDS) if job_id else None
     if job_id and facts and _status(facts, cut_short).state == "COMPLETED":
         time.sleep(0.5)  # The status of a shell that scancel has just killed may be on its way.
-        facts = job_facts(job_id, _PATIENCE_SECONDS)
+        facts = job_facts(job_id, _TIMEOUT_SECONDS)
     with suppress(OSError):
         if facts and _is_requeued(facts):
             open(folder.requeued(), "w").close()

@@ -1,4 +1,4 @@
-"""Copying the data to each node, into a folder that the node's keeper removes."""
+"""Copying the data to each node, into a folder that the node's helper removes."""
 
 import hashlib
 import os
@@ -8,14 +8,14 @@ from contextlib import suppress
 from hpcfit.core.errors import InputError
 from hpcfit.core.files import list_folder, read_text
 from hpcfit.core.notes import warn
-from hpcfit.env import folders
 from hpcfit.env.allocation import Allocation
-from hpcfit.env.keeper import COPY_PREFIX
-from hpcfit.env.keepers import helper_environment, nodes_to_serve
+from hpcfit.env.helper import COPY_PREFIX
+from hpcfit.env.helper_start import helper_environment, nodes_to_serve
 from hpcfit.launch.data_size import staged_size
 from hpcfit.model.job import Job
 from hpcfit.model.plan import Plan
 from hpcfit.model.words import as_path, expand_here
+from hpcfit.node_memory import job_folders
 from hpcfit.render.staging import staging_context
 from hpcfit.render.templates import render
 from hpcfit.runtime.context import number
@@ -43,7 +43,7 @@ def _size_of(copy: str) -> int:
 
 def held_in_ram(allocation: Allocation, but_for: str | None) -> int:
     """The bytes that earlier lines have staged from other sources."""
-    folder, own = folders.node_folder(allocation.tag), but_for and _copy_name(but_for)
+    folder, own = job_folders.node_folder(allocation.tag), but_for and _copy_name(but_for)
     names = (name for name in list_folder(folder) if name.startswith(COPY_PREFIX) and name != own)
     return sum(_size_of(f"{folder}/{name}") for name in names)
 
@@ -54,8 +54,8 @@ def with_data_size(job: Job, source: str | None, allocation: Allocation) -> Job:
         return job
     if (number("SLURM_HET_SIZE") or 1) > 1:
         return unstaged(job, "a step does not reach all the nodes of a heterogeneous job")
-    folder, name = folders.node_folder(allocation.tag), _copy_name(source)
-    known = _size_of(f"{folder}/{name}") or _size_of(f"{folder}/{folders.DISK_LINK}/{name}")
+    folder, name = job_folders.node_folder(allocation.tag), _copy_name(source)
+    known = _size_of(f"{folder}/{name}") or _size_of(f"{folder}/{job_folders.DISK_LINK}/{name}")
     try:
         size = job.data.size or known or staged_size(source)
     except InputError as error:
@@ -70,9 +70,9 @@ def unstaged(job: Job, cause: str) -> Job:
 
 def stage(plan: Plan, source: str, allocation: Allocation) -> str:
     """The path of the copy, which is the same on every node, or else that of the source."""
-    parent = folders.node_folder(allocation.tag)
+    parent = job_folders.node_folder(allocation.tag)
     if plan.preload.mode == "disk":
-        parent = os.path.realpath(f"{parent}/{folders.DISK_LINK}")
+        parent = os.path.realpath(f"{parent}/{job_folders.DISK_LINK}")
     copy = f"{parent}/{_copy_name(source)}"
     context = {"data_bytes": plan.preload.size_bytes or 0, "size_file": _SIZE_FILE}
     script = render("env_stage.sh.j2", staging_context(plan) | context)

@@ -8,7 +8,7 @@ from hpcfit.core.errors import InputError, closest
 from hpcfit.core.units import MIB, format_size
 from hpcfit.core.words import count
 from hpcfit.hardware.facts import Evidence, SlurmNode
-from hpcfit.hardware.hostlist import MAX_HOSTS, expand_hosts, host_count, too_many_hosts
+from hpcfit.hardware.parsers.hostlist import MAX_HOSTS, expand_hosts, host_count, too_many_hosts
 from hpcfit.hardware.shape import slurm_shape
 
 _SAME_MEMORY = 1.02  # Equal nodes report slightly different amounts.

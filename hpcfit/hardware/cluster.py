@@ -3,8 +3,8 @@
 import os
 
 from hpcfit.hardware.facts import Evidence
-from hpcfit.hardware.slurm_text import read_slurm_text
-from hpcfit.hardware.text import plain_text
+from hpcfit.hardware.parsers.slurm_text import read_slurm_text
+from hpcfit.hardware.parsers.text import plain_text
 from hpcfit.slurm.cluster import show
 
 

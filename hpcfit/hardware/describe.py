@@ -10,7 +10,7 @@ from hpcfit.core.errors import InputError
 from hpcfit.core.units import MIB, exact_size, slurm_time
 from hpcfit.core.words import count
 from hpcfit.hardware.facts import Accelerator, Evidence, Partition, Processor, SlurmNode
-from hpcfit.hardware.numactl import with_domains
+from hpcfit.hardware.parsers.numactl import with_domains
 from hpcfit.hardware.shape import CpuLayout, fits, slurm_shape, without_reserved
 from hpcfit.model.node import Node, Site
 
@@ -32,7 +32,7 @@ class Description:
     def put_site(self, **values: Any) -> None:
         self.keys["site"] |= {key: value for key, value in values.items() if value is not None}
 
-    def doubt(self, key: str, why: str) -> None:
+    def unsure(self, key: str, why: str) -> None:
         self.keys["unconfirmed"] = list(dict.fromkeys([*self.keys.get("unconfirmed", ()), key]))
         self.remarks[key] = why
 
@@ -54,14 +54,14 @@ def describe(
     installed = evidence.numa.memory if evidence.numa and processor else None
     _memory(found, evidence.memory or installed, node, rules)
     if installed and (node.memory_mb or 1) == 1:
-        found.doubt("memory", "all of the RAM; Slurm may give jobs less")
+        found.unsure("memory", "all of the RAM; Slurm may give jobs less")
     _gpus(found, evidence.accelerators, node, processor)
     if evidence.amd_model:
         found.put(gpu_vendor="amd", gpu_model=evidence.amd_model)
-    for key, why in node.doubts or () if node.authority < 0 else ():
+    for key, why in node.uncertain or () if node.authority < 0 else ():
         found.warnings.append(f"{key}: {why}; `scontrol show node` would tell")
         if key in found.keys:
-            found.doubt(key, why)
+            found.unsure(key, why)
     found.put_site(
         partition=partition,
         max_time=slurm_time(rules.max_seconds) if rules.max_seconds else None,
@@ -125,9 +125,9 @@ def _cores(
         cores = rules.max_cpus // (shape.threads or 1)
         found.remarks["cores"] = f"the partition's limit, of {shape.cores}"
     if processor and processor.cores_guessed:
-        found.doubt("cores", "guessed from the CPU ids that numactl lists; lscpu would tell")
+        found.unsure("cores", "guessed from the CPU ids that numactl lists; lscpu would tell")
     elif shape.doubtful:
-        found.doubt("cores", "Slurm's CPUs, which may be hardware threads; lscpu would tell")
+        found.unsure("cores", "Slurm's CPUs, which may be hardware threads; lscpu would tell")
     sockets = min(shape.sockets, cores) if shape.sockets else None
     found.put(cores=cores, threads_per_core=shape.threads, sockets=sockets)
     if not processor or not 0 < cores <= shape.cores <= MAX_CPUS:
@@ -136,9 +136,9 @@ def _cores(
     if sum(map(len, domains.values())) == cores:
         found.put(numa={domain: format_cpus(domains[domain]) for domain in sorted(domains)})
         if processor.siblings_guessed:
-            found.doubt("numa", "the outputs do not say which CPU ids share a core")
+            found.unsure("numa", "the outputs do not say which CPU ids share a core")
         elif shape.reserved and not exact:
-            found.doubt("numa", "the reserved cores were placed by Slurm's usual numbering")
+            found.unsure("numa", "the reserved cores were placed by Slurm's usual numbering")
 
 
 def _memory(found: Description, physical: int | None, node: SlurmNode, rules: Partition) -> None:
@@ -148,7 +148,7 @@ def _memory(found: Description, physical: int | None, node: SlurmNode, rules: Pa
     if megabytes == 1 and physical:
         megabytes = None
     elif megabytes == 1:
-        found.doubt("memory", "Slurm's default; write the real amount")
+        found.unsure("memory", "Slurm's default; write the real amount")
         found.warnings.append("Slurm does not know this node's memory; correct `memory`")
     if not megabytes:
         found.put(memory=exact_size(max(MIB, physical // MIB * MIB)) if physical else None)

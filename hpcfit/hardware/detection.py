@@ -9,7 +9,7 @@ from hpcfit.hardware.cluster import ask_slurm, compute_node
 from hpcfit.hardware.describe import Description, describe
 from hpcfit.hardware.facts import Evidence
 from hpcfit.hardware.machine import host_name, this_machine
-from hpcfit.hardware.saved import read_saved
+from hpcfit.hardware.parsers.saved import read_saved
 from hpcfit.slurm.commands import is_installed
 
 

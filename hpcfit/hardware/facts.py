@@ -67,7 +67,7 @@ class SlurmNode(NamedTuple):
     partitions: tuple[str, ...] | None = None
     authority: int = 0
     """Which record wins: the controller's (2), then slurm.conf (1), the rest, and sinfo (-1)."""
-    doubts: tuple[tuple[str, str], ...] | None = None
+    uncertain: tuple[tuple[str, str], ...] | None = None
     """Keys of a node file that sinfo may have got wrong, and why."""
 
 

@@ -15,7 +15,7 @@ from hpcfit.core.units import MIB, exact_size
 from hpcfit.hardware.describe import describe
 from hpcfit.hardware.devices import installed_accelerators, usable_accelerators
 from hpcfit.hardware.facts import Evidence, Processor
-from hpcfit.hardware.text import one_line
+from hpcfit.hardware.parsers.text import one_line
 from hpcfit.model.node import Node
 
 

@@ -1,7 +1,7 @@
 """Writing a description as a commented node.yaml."""
 
 from hpcfit.hardware.describe import Description
-from hpcfit.hardware.text import one_line
+from hpcfit.hardware.parsers.text import one_line
 from hpcfit.model.yaml_text import as_yaml
 
 _MEANINGS = {

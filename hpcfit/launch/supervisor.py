@@ -90,7 +90,7 @@ def _see_to_descendants(spared: set[psutil.Process], may_go_on: bool) -> None:
     def left() -> list[psutil.Process]:
         return [each for each in psutil.Process().children(recursive=True) if each not in spared]
 
-    _end([each for each in left() if proc.command_line(each.pid)[-1] == "monitor"])
+    _end([each for each in left() if proc.command_line(each.pid)[1::2] == ["-E", "monitor"]])
     if running := psutil.wait_procs(left(), timeout=_SETTLING_SECONDS)[1]:
         fate = "leaves running" if may_go_on else "ends"
         say(f"{fate} what the command has left in the background: {proc.named(running[0].pid)}")

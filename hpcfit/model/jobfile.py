@@ -1,9 +1,7 @@
 """Writing a changed job, without losing anything that the user wrote."""
 
-import itertools
 import json
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import yaml
 
 from hpcfit.core.errors import InputError
-from hpcfit.core.files import decode_text, replace_file
+from hpcfit.core.files import back_up, decode_text, replace_file
 from hpcfit.core.notes import say
 from hpcfit.model.document import parse_document
 from hpcfit.model.editing import with_keys
@@ -46,7 +44,7 @@ def write_job(output: str, source: str | None, changes: Mapping[str, Any], wante
             if source:
                 say(f"{output} has the keys of {source}, but not its comments and layout")
         if path.exists() and not (edited and path.samefile(str(source))):
-            say(f"kept the earlier {output} as {_back_up(path).name}")
+            say(f"kept the earlier {output} as {os.path.basename(back_up(path))}")
         replace_file(path, text.encode())
     except OSError as error:
         raise InputError(f"cannot write it: {error.strerror}", where=output) from None
@@ -62,10 +60,3 @@ def _edited(source: str, changes: Mapping[str, Any], wanted: Job) -> str | None:
     except (ValueError, yaml.YAMLError, AttributeError, OSError):
         return None
     return edited.replace("\n", "\r\n") if "\r\n" in text else edited
-
-
-def _back_up(path: Path) -> Path:
-    names = (path.with_name(f"{path.name}.bak{number or ''}") for number in itertools.count())
-    backup = next(name for name in names if not os.path.lexists(name))
-    shutil.copy2(path, backup)
-    return backup

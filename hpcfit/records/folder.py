@@ -21,6 +21,8 @@ TASK_MARK = "pid."
 USERS_LOCK = "users"
 # There too: a task has got SIGTERM; it began a preempted job's grace time; it ends the job.
 TERM_MARKS = {"asked": "term", "grace": "term.grace", "final": "term.final"}
+# Beside a staged copy: the order in which its source lists each folder.
+ORDER_FOLDER = "listings"
 # After the name of an attempt's stop file. It holds the Unix time at which the grace time ends.
 PREEMPTED_SUFFIX = ".preempted"
 

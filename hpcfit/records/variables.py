@@ -49,8 +49,6 @@ NODE_DIR = "_HPCFIT_NODE_DIR"
 
 # Set by the runtime's shell half.
 PLAN_FILE = "_HPCFIT_PLAN_FILE"
-INLINE_PLAN = "_HPCFIT_PLAN"
-"""The plan itself, in scripts that have no plan file."""
 GUARD = "_HPCFIT_GUARD"
 """The folder of tune's guard for files."""
 JOB = "_HPCFIT_JOB"

@@ -24,8 +24,8 @@ from hpcfit.render.library import MANIFEST, digest, library_name
 from hpcfit.render.quoting import directive, encode, shell_path, shell_word
 from hpcfit.render.setup import STATUS_CHECK
 from hpcfit.render.staging import data_lines, staging_context
-from hpcfit.render.step import RUNTIME_TASK, on_first_task, srun_options, step_lines
-from hpcfit.render.templates import ENTRY, Folder, render, site_folder, site_needs
+from hpcfit.render.step import on_first_task, step_lines
+from hpcfit.render.templates import ENTRY, Folder, render, site_folder
 
 _PLAN_FILE, _JOB_FILE = JobFolder("").plan, JobFolder("").job
 
@@ -41,15 +41,12 @@ def batch_script(plan: Plan, templates: Folder = None, local_id: str | None = No
     site, launch = site_folder(templates), LaunchLine(plan)
     context = _context(plan, local_id, launch.task_variables)
     files = _runtime_files(plan, context)
-    context |= site_needs(site) | {
+    context |= {
         "runtime_script": _runtime_script(files),
         "directives": [] if local_id else _directives(plan),
-        "srun_options": srun_options(plan),
-        "runtime_task": RUNTIME_TASK,
         "step_lines": (step := step_lines(plan, local=local_id is not None)),
         "launch_lines": launch.lines,
         "task_lines": [*context["task_lines"], *_rank_lines(plan, local_id), *launch.substitutions],
-        "command": ['"$@"'],  # For a site's `task` block.
     }
     context["uses_start_dir"] |= bool(site) or variables.START_DIR in "".join(launch.lines + step)
     return JobScript(render(ENTRY, context, site), files)
@@ -137,7 +134,6 @@ def _context(plan: Plan, local_id: str | None, task_variables: Word) -> dict[str
         "version": __version__,
         "slurm": local_id is None,
         "stock_executor": False,
-        "site_words": (),
         "job_id": local_id or ("$SLURM_ARRAY_JOB_ID" if array else "$SLURM_JOB_ID"),
         "slurm_id": "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if array else "$SLURM_JOB_ID",
         "tag": "$$.$RANDOM" if local_id else "$SLURM_JOB_ID.$RANDOM",

@@ -1,7 +1,6 @@
 """The shell templates: hpcfit's, and a site's own on top."""
 
 import os
-import re
 import traceback
 from collections.abc import Mapping
 from functools import cache
@@ -11,7 +10,6 @@ from typing import Any
 import jinja2
 
 from hpcfit.core.errors import InputError
-from hpcfit.core.files import read_text
 from hpcfit.render.library import PACKAGE
 from hpcfit.render.quoting import quote, shell_path, wrapped
 from hpcfit.render.setup import checked_lines
@@ -30,19 +28,10 @@ def site_folder(templates: Folder) -> str | None:
     return None if templates is None else os.path.abspath(templates)
 
 
-def site_needs(folder: str | None) -> dict[str, set[str]]:
-    """The blocks that a site overrides, and the words that it uses.
-
-    A script leaves out the functions that its job does not use, unless the site's text does.
-    """
-    text = "\n".join(map(read_text, Path(folder).glob("*.j2"))) if folder else ""
-    blocks = set(re.findall(r"\{%[-+]?\s*block\s+(\w+)", text))
-    return {"site_blocks": blocks, "site_words": set(re.findall(r"\w+", text))}
-
-
 def render(name: str, context: Mapping[str, Any], folder: str | None = None) -> str:
     try:
-        return _environment(folder).get_template(name).render(context)
+        blocks = {"site_blocks": _overridden_blocks(folder)}
+        return _environment(folder).get_template(name).render({**context, **blocks})
     except Exception as error:
         if folder is None:
             raise
@@ -51,6 +40,12 @@ def render(name: str, context: Mapping[str, Any], folder: str | None = None) -> 
         places = [f"{each.filename}:{each.lineno}" for each in frames if folder in each.filename]
         cause = f"{type(error).__name__}: {error}"
         raise InputError(cause, "correct the template", where=(places or [folder])[-1]) from None
+
+
+def _overridden_blocks(folder: str | None) -> set[str]:
+    """A script leaves out what its job does not use, unless a site has put its own text there."""
+    paths = Path(folder).glob("*.j2") if folder else ()
+    return {name for path in paths for name in _environment(folder).get_template(path.name).blocks}
 
 
 @cache

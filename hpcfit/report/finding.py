@@ -4,9 +4,10 @@ import re
 from typing import Any, NamedTuple
 
 from hpcfit.core.errors import InputError
-from hpcfit.report import accounted, summary, text
+from hpcfit.report import accounted, summary
 from hpcfit.report.folder import find_job
 from hpcfit.report.slurm_state import look_up
+from hpcfit.report.views import text
 from hpcfit.slurm.jobs import ENDED
 from hpcfit.slurm.local import slurm_is_here
 

@@ -8,12 +8,9 @@ from hpcfit.core.divide import default_workers, loader_arguments
 from hpcfit.core.notes import warn
 from hpcfit.core.process_group import process_group
 from hpcfit.records import variables
-from hpcfit.runtime import context
+from hpcfit.runtime import context, loaders
 from hpcfit.runtime.hooks.imports import after_import
 from hpcfit.runtime.integrations.torch.exiting import end_workers_at_exit
-
-handed_out = False
-"""Whether the training has called `loader_kwargs` or `dali_kwargs`."""
 
 
 def _without_plan() -> tuple[int, bool]:
@@ -48,8 +45,7 @@ def loader_kwargs() -> dict[str, Any]:
 
     They are the plan's in an hpcfit job, and otherwise derived from the CPUs at hand.
     """
-    global handed_out
-    handed_out = True
+    loaders.arguments_handed_out = True
     if plan := context.job_plan():
         return {name: value for name, value in plan.loader._asdict().items() if value is not None}
     workers, _, gpu = _workers_and_threads()
@@ -60,8 +56,7 @@ def loader_kwargs() -> dict[str, Any]:
 def dali_kwargs() -> dict[str, Any]:
     """`num_threads` and `device_id` for a DALI pipeline; `shard_id` and `num_shards` for its
     reader. `device_id` is None without a GPU."""
-    global handed_out
-    handed_out = True
+    loaders.arguments_handed_out = True
     workers, threads, gpu = _workers_and_threads()
     rank, local_rank, world_size = _ranks()
     return {

@@ -16,8 +16,9 @@ from hpcfit.core.topology import allowed_cpus
 from hpcfit.records import variables
 from hpcfit.records.inheritance import is_of_another_job, set_by_hpcfit
 from hpcfit.records.plan import JobPlan
-from hpcfit.runtime import context, integrations, messages, pinning, system_limits
+from hpcfit.runtime import context, integrations, messages, system_limits
 from hpcfit.runtime.hooks.imports import after_import
+from hpcfit.runtime.placement import pinning
 
 
 @cache  # A job that was started from inside another has that one's sitecustomize too.
@@ -45,7 +46,7 @@ def boot() -> None:
     alone = plan.processes_per_node == 1 and not plan.starter
     local_rank = 0 if alone else context.local_rank()
     if plan.own_script:
-        from hpcfit.runtime.own_script import fit_process
+        from hpcfit.runtime.placement.own_script import fit_process
 
         plan = fit_process(plan)
     elif local_rank is not None:
@@ -72,7 +73,7 @@ def boot() -> None:
 
         announce()
     if plan.requeue_mode == "lightning":
-        from hpcfit.runtime.stopping import take_warning_signal
+        from hpcfit.runtime.requeue.stopping import take_warning_signal
 
         take_warning_signal()
     if integrations.watches_writes(plan):

@@ -23,8 +23,7 @@ def job_plan() -> JobPlan | None:
     if path := os.environ.get(variables.PLAN_FILE):
         plan = PLAN.read(path)
         return _as_launched(plan) if plan and plan.own_script else plan
-    text = os.environ.get(variables.INLINE_PLAN)
-    return PLAN.decode(text) if text else None
+    return None
 
 
 def _as_launched(plan: JobPlan) -> JobPlan | None:

@@ -4,7 +4,7 @@ from hpcfit.records.plan import JobPlan
 from hpcfit.runtime import context
 from hpcfit.runtime.loaders.events import events
 from hpcfit.runtime.loaders.unknown import watch_optimizers
-from hpcfit.runtime.loaders.workers import GroupCheck, WorkersCheck
+from hpcfit.runtime.loaders.workers import WorkersCheck
 
 
 def add_listeners(plan: JobPlan) -> None:
@@ -26,6 +26,8 @@ def add_listeners(plan: JobPlan) -> None:
         events.add(WorkersOverride(plan))
     events.add(WorkersCheck(plan))
     if context.world_size() > 1 and context.rank() == 0 and not plan.own_script:
+        from hpcfit.runtime.placement.group_check import GroupCheck
+
         events.add(GroupCheck())
     if plan.requeue_mode != "off" or plan.runs:
         _watch_attempts(plan)
@@ -36,7 +38,7 @@ def add_listeners(plan: JobPlan) -> None:
 
 
 def _watch_attempts(plan: JobPlan) -> None:
-    from hpcfit.runtime.loaders import attempts
+    from hpcfit.runtime.requeue import attempts
 
     if plan.requeue_mode == "restart":
         events.add(attempts.Restart())

@@ -7,7 +7,7 @@ The copy comes first on PYTHONPATH, and so hides an installed hpcfit. A training
 import os
 import sys
 
-IN_JOB_PARTS = ("core", "records", "kernels", "caching", "runtime")
+IN_JOB_PARTS = ("core", "records", "kernels", "node_memory", "caching", "runtime")
 
 
 def install() -> None:

@@ -22,6 +22,7 @@ from hpcfit.core.notes import warn
 from hpcfit.core.units import format_size
 from hpcfit.core.words import count
 from hpcfit.records import variables
+from hpcfit.records.folder import ORDER_FOLDER
 from hpcfit.runtime import context, messages
 
 # The files that staging itself makes beside the copy.
@@ -40,7 +41,9 @@ class DataLost(Exception):
 
 def _walk(folder: str) -> Iterator[tuple[str, os.stat_result]]:
     """Yield the files in the copy and beside it. A link to a folder is left out."""
-    for parent, _, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder):
+        if parent == folder and ORDER_FOLDER in folders:
+            folders.remove(ORDER_FOLDER)
         for name in (each for each in names if parent != folder or each not in _OWN_FILES):
             with suppress(OSError):
                 status = os.lstat(path := os.path.join(parent, name))

@@ -66,7 +66,7 @@ class Boost:
         """Files are known by status or else by hash. `everything` is stored, gain or not."""
         with ExitStack() as patches:
             if everything:
-                limits = {"FETCH_NS": -math.inf, "PATIENCE_READS": math.inf}
+                limits = {"FETCH_NS": -math.inf, "MAX_WASTED_READS": math.inf}
                 patches.enter_context(mock.patch.multiple(reading, **limits))
             settled = {"any": -math.inf} if by_status else {}
             kinds = {"_filesystem_type": lambda device: "any", "SETTLED_SECONDS": settled}

@@ -33,7 +33,9 @@ LARGE_IMAGES = """
             read(n)
         tell()
 
-    from hpcfit.caching.decoded import allowance, guard, headroom
+    from hpcfit.node_memory.store import allowance
+    from hpcfit.node_memory.store import guard
+    from hpcfit.node_memory.store import headroom
 """
 
 

@@ -10,8 +10,8 @@ from unittest import mock
 import pytest
 from boost.differential import installed_hook
 
-from hpcfit.caching.decoded.records import Decoded
 from hpcfit.core import proc
+from hpcfit.node_memory.store.records import Decoded
 from hpcfit.runtime.boost import decode
 from hpcfit.runtime.boost.decode import reading, sources
 from hpcfit.runtime.boost.decode.client import store_client

@@ -15,12 +15,12 @@ from unittest import mock
 import pytest
 from support import eventually
 
-from hpcfit.caching.budget import CacheBudget, CacheFull
-from hpcfit.caching.cache_dir import CacheDir
-from hpcfit.caching.decoded import guard, headroom, index, shards
-from hpcfit.caching.decoded.records import Decoded, RecordGone
-from hpcfit.caching.decoded.store import DecodedStore
 from hpcfit.core.units import GIB, MIB
+from hpcfit.node_memory.budget import CacheBudget, CacheFull
+from hpcfit.node_memory.cache_dir import CacheDir
+from hpcfit.node_memory.store import guard, headroom, index, shards
+from hpcfit.node_memory.store.entries import DecodedStore
+from hpcfit.node_memory.store.records import Decoded, RecordGone
 
 FORK = multiprocessing.get_context("fork")
 

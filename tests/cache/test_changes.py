@@ -1,5 +1,6 @@
 """A cache never serves what its dataset, or the dataset's files, no longer give."""
 
+import copy
 import multiprocessing
 import os
 import pickle
@@ -14,7 +15,7 @@ from cache.forms import Made
 from support import write
 
 import hpcfit
-from hpcfit.caching.named_files import NamedFiles
+from hpcfit.caching.identity.named_files import NamedFiles
 
 
 class Labelled:
@@ -64,6 +65,24 @@ def test_the_next_epoch_has_a_change_to_the_dataset(change, before_transform, ca
             exec(change, names)
         assert read(cached) == list(plain) != list(Labelled())
         assert "the dataset has changed" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy])
+def test_a_change_to_a_copy_leaves_the_original(copied):
+    train = hpcfit.cache(Labelled(), key="k")
+    val = copied(train)
+    val.targets, train.targets = [1, 1], train.targets[:6]
+    assert [[sample[1] for sample in each] for each in (train, val)] == [[0] * 6, [1, 1]]
+
+
+def test_a_change_is_seen_with_depends_on_and_in_epochs_over_a_part():
+    cached = hpcfit.cache(Labelled(), key="k", depends_on="v1")
+    cached.targets[3] = 9
+    assert cached[3][1] == 9
+    dataset = Labelled()
+    cached = hpcfit.cache(dataset, key="k")
+    for dataset.size in (4, 5):
+        assert [cached[index][0] for index in (6, 2)] == [dataset.size] * 2
 
 
 def test_what_changes_no_sample_keeps_the_cache(capfd):
@@ -139,7 +158,7 @@ def test_a_cache_from_before_files_counted_serves_until_one_changes(first_used, 
 
     for index in range(99):
         write(f"data/a/{index}.txt", "old")
-    with mock.patch("hpcfit.caching.cached.named_files", return_value=NamedFiles(b"", 0)):
+    with mock.patch("hpcfit.caching.api.named_files", return_value=NamedFiles(b"", 0)):
         assert not found()
     assert first_used == "after" or (found() and found())
     time.sleep(0.02)

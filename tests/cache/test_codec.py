@@ -6,8 +6,8 @@ from cache.forms import any_sample, assert_same
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcfit.caching.decoding import Cursor, decoder
-from hpcfit.caching.encoding import encode, put_count
+from hpcfit.caching.codec.decoding import Cursor, decoder
+from hpcfit.caching.codec.encoding import encode, put_count
 
 
 @given(any_sample)

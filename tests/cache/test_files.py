@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from support import eventually
 
 import hpcfit
-from hpcfit.caching import layout
+from hpcfit.caching.storage import layout
 
 SAMPLES = [bytes([index + 1]) * (300 + index) for index in range(40)]
 
@@ -181,7 +181,7 @@ def test_nodes_fill_one_folder_at_once(scripts, locks):
                 flock(fd, kind)
             fcntl.flock = refuse
             hpcfit.cache
-            sys.modules["hpcfit.caching.cache_file"]._this_boot = lambda: sys.argv[1] * 8
+            sys.modules["hpcfit.caching.storage.cache_file"]._this_boot = lambda: sys.argv[1] * 8
         def held(index):
             if forked():
                 touch("filling" + sys.argv[1]), wait_for("go")

@@ -14,9 +14,9 @@ from cache.forms import Made
 from support import eventually
 
 import hpcfit
-from hpcfit.caching import filling
-from hpcfit.caching.budget import free_memory
+from hpcfit.caching.fill import filling
 from hpcfit.core.cpulist import format_cpus
+from hpcfit.node_memory.budget import free_memory
 
 
 @pytest.mark.parametrize("folder", [None, "kept"])
@@ -210,7 +210,7 @@ def test_a_waiting_process_takes_over_a_killed_fill(scripts, folder):
 @pytest.mark.parametrize("size", [2, 3])
 def test_ranks_without_a_group_wait_only_while_all_do(scripts, size):
     code = """
-        from hpcfit.caching import wait_budget
+        from hpcfit.caching.fill import wait_budget
         wait_budget._UNKNOWN_TIMEOUT = 4
         touch("up" + os.environ["RANK"]), wait_for("up0"), wait_for("up1")
         cached = hpcfit.cache(Logged(1, lambda index: time.sleep(forked())), key="slow")

@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 from support import write
 
 import hpcfit
-from hpcfit.caching import array_digests
-from hpcfit.caching.fingerprint import fingerprint
+from hpcfit.caching.identity import array_digests
+from hpcfit.caching.identity.fingerprint import fingerprint
 
 # An entry that is none of those that hpcfit.cache computes to tell datasets apart.
 LENGTH, UNSEEN = 50, 20

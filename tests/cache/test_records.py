@@ -10,10 +10,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from hpcfit.caching.budget import CacheBudget, CacheFull
-from hpcfit.caching.encoding import encode
-from hpcfit.caching.layout import MISSING, CacheReader, DamagedRecord, FileLayout
-from hpcfit.caching.writing import CacheWriter, write_header
+from hpcfit.caching.codec.encoding import encode
+from hpcfit.caching.storage.layout import MISSING, CacheReader, DamagedRecord, FileLayout
+from hpcfit.caching.storage.writing import CacheWriter, write_header
+from hpcfit.node_memory.budget import CacheBudget, CacheFull
 
 SALT = 0x04030201
 

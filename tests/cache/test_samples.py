@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import hpcfit
-from hpcfit.caching.encoding import encode
+from hpcfit.caching.codec.encoding import encode
 
 
 class Space(enum.Enum):

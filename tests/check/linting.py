@@ -1,7 +1,7 @@
 """What the tests of `check` share."""
 
 from hpcfit.check.findings import check_source
-from hpcfit.sbatch.reading import Cluster
+from hpcfit.check.sbatch.reading import Cluster
 
 ONE = "-c 8 --gres=gpu:1"
 HALF = "-N1 -c 24 --gres=gpu:2"

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from hpcfit.sbatch.reading import Cluster, read_script
-from hpcfit.sbatch.text import MARKER
+from hpcfit.check.bash.text import MARKER
+from hpcfit.check.sbatch.reading import Cluster, read_script
 
 SNIPPETS = [
     "a=1 b=2\nc=3\nshow $a/$b/c --x=$a:$b/$c.txt",

@@ -36,7 +36,7 @@ def test_a_clean_script_is_not_run_and_loads_nothing_heavy():
     done = hpcfit("check", "job.sh", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.stdout == ""
     assert not Path("ran").exists()
-    assert "hpcfit.sbatch.syntax" in done.stderr
+    assert "hpcfit.check.bash.syntax" in done.stderr
     assert "pydantic" not in done.stderr
 
 

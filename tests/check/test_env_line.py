@@ -8,8 +8,8 @@ import pytest
 from check.linting import ONE, findings, script
 
 from hpcfit.check.env_line import ENV_LINE, with_env_line
+from hpcfit.check.sbatch.reading import Cluster
 from hpcfit.core.errors import InputError
-from hpcfit.sbatch.reading import Cluster
 
 SCRIPTS = (Path(__file__).parent / "scripts.txt").read_text().split("\n=====\n")
 

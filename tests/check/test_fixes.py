@@ -11,8 +11,8 @@ from support import hpcfit, write
 
 from hpcfit.check.fixes import fixed
 from hpcfit.check.rules import RULES
+from hpcfit.check.sbatch.reading import Cluster
 from hpcfit.model.node import Node
-from hpcfit.sbatch.reading import Cluster
 
 OLD = Cluster(release=(22, 5))  # where the most rules apply
 CLUSTERS = {

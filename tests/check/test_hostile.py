@@ -11,9 +11,9 @@ from hpcfit.check.env_line import with_env_line
 from hpcfit.check.findings import check_source
 from hpcfit.check.fixes import fixed
 from hpcfit.check.rules import RULES
+from hpcfit.check.sbatch.reading import Cluster
 from hpcfit.core.errors import InputError
 from hpcfit.model.node import Node
-from hpcfit.sbatch.reading import Cluster
 
 pytestmark = pytest.mark.timeout(60)
 

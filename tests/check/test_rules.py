@@ -24,8 +24,8 @@ from check.linting import (
 from hpcfit.check.edits import apply
 from hpcfit.check.findings import check_source
 from hpcfit.check.rules import RULES
+from hpcfit.check.sbatch.reading import Cluster
 from hpcfit.model.node import Node
-from hpcfit.sbatch.reading import Cluster
 
 # In a script, ⟨bad|good⟩ marks the edit.
 CASES = {

@@ -9,12 +9,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import eventually, hpcfit, write
 
+from hpcfit.check.bash.text import UNSET
 from hpcfit.check.cluster import find_cluster
 from hpcfit.check.fixes import fixed
-from hpcfit.sbatch.known_options import LONG_NAMES, SBATCH, meanings
-from hpcfit.sbatch.reading import read_script
-from hpcfit.sbatch.slurm_env import MISSPELT, SET_BY, STEP_ONLY, batch_variables
-from hpcfit.sbatch.text import UNSET
+from hpcfit.check.sbatch.known_options import LONG_NAMES, SBATCH, meanings
+from hpcfit.check.sbatch.reading import read_script
+from hpcfit.check.sbatch.slurm_env import MISSPELT, SET_BY, STEP_ONLY, batch_variables
 
 HEADERS = [
     "--gres=gpu:h100:2 -c3  # --ntasks=4",

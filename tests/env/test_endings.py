@@ -32,7 +32,7 @@ def recorded(job):
 
 
 def await_saves(pattern, number):
-    """Wait until a keeper has gone round its loop for a while."""
+    """Wait until a helper has gone round its loop for a while."""
     [record] = eventually(lambda: list(Path("hpcfit-jobs").glob(pattern)))
     for _ in range(number):
         saved = text_of(record)
@@ -122,7 +122,7 @@ def test_warnings_end_nothing_and_a_requeued_job_starts_afresh(current_slurm):
     assert len(seen(4)) == 4 and recorded(job) == "COMPLETED"
 
 
-def test_what_a_killed_keeper_leaves_goes_with_the_next_job(current_slurm):
+def test_what_a_killed_helper_leaves_goes_with_the_next_job(current_slurm):
     job = holding(current_slurm)
     current_slurm("scancel", "--signal=KILL", f"{job}.0")
     eventually(lambda: f"{job}.0" not in current_slurm("squeue", "-hs", "-o", "%i").split())

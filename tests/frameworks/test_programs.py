@@ -101,3 +101,23 @@ def test_elements_of_an_array_have_a_hydra_folder_each(slurm):
     write("sweep.py", HYDRA)
     job = sbatch('eval "$(hpcfit env)"; python sweep.py', "--array=0-1", "-c 2", "--mem=2G")
     eventually(lambda: len(list(Path("outputs").glob(f"*/*_{job}_[01]/best.txt"))) == 2)
+
+
+SAVING = """
+import safetensors.torch, SimpleITK, torch, torchvision
+model = torch.nn.Linear(4, 1)
+for name in ("old.safetensors", "new.safetensors"):  # It renames its file without libc.
+    safetensors.torch.save_model(model, name)
+    assert torch.equal(safetensors.torch.load_file(name)["weight"], model.weight)
+torchvision.io.write_png(torch.zeros(3, 4, 4, dtype=torch.uint8), "old.png")
+SimpleITK.WriteImage(SimpleITK.Image(2, 2, 2, SimpleITK.sitkUInt8), "old.nii.gz")
+for batch in torch.utils.data.DataLoader(torch.zeros(9999, 4), 4):
+    model(batch).sum().backward()
+"""
+
+
+def test_tune_guards_files_from_compiled_savers():
+    old = [write(f"old.{ending}", "precious") for ending in ("safetensors", "png", "nii.gz")]
+    hpcfit("tune", "--budget", "2s", "--", write("saving.py", SAVING))
+    assert [path.read_bytes() for path in old] == [b"precious"] * 3
+    assert not [*Path().glob("new.*"), *Path().glob(".tmp*")]

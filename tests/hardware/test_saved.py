@@ -20,7 +20,7 @@ from hardware.reading import PLAIN, keys, read
 from support import hpcfit, write
 
 from hpcfit import InputError, Node
-from hpcfit.hardware.hostlist import expand_hosts
+from hpcfit.hardware.parsers.hostlist import expand_hosts
 
 
 def test_the_command_merges_files_and_standard_input():

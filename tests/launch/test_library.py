@@ -15,7 +15,15 @@ def test_only_the_parts_that_jobs_use_are_copied():
     hpcfit("script", "tamia", "--", "train.py")
     [package] = Path("hpcfit-jobs/lib").glob("*/hpcfit")
     parts = {path.name for path in package.iterdir()} - {"__pycache__"}
-    assert parts == {"__init__.py", "core", "records", "kernels", "caching", "runtime"}
+    assert parts == {
+        "__init__.py",
+        "core",
+        "records",
+        "kernels",
+        "node_memory",
+        "caching",
+        "runtime",
+    }
 
 
 @pytest.mark.parametrize("purged", ["*", "pinning.*", "task.sh"])

@@ -176,3 +176,11 @@ def test_a_broken_template_is_named(fault):
     write("site/job.sh.j2", f"#!/bin/bash\n{fault}\n")
     refused = cli("script", lab_node(), "--templates", "site", "--", "train.py", expect=2)
     assert "job.sh.j2:2" in refused.stderr
+
+
+def test_a_word_in_a_sites_comment_changes_nothing():
+    def script(comment):
+        write("site/job.sh.j2", f'{{## {comment} ##}}{{% extends "base.sh.j2" %}}')
+        return cli("script", "tamia", "--templates", "site", "--", "train.py").stdout
+
+    assert script("finish hpcfit_folder hpcfit_task {% block task %}") == script("")

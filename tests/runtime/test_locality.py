@@ -7,8 +7,8 @@ import hpcfit
 from hpcfit import Job, Node
 from hpcfit.core.cpulist import format_cpus, parse_cpus
 from hpcfit.render.job_plan import job_plan
-from hpcfit.runtime.locality import bind_processes
 from hpcfit.runtime.packing.runs import only_this_gpu
+from hpcfit.runtime.placement.locality import bind_processes
 
 HALVES = ["0-23", "24-47"]
 DESCRIBED = {"numa": {0: "0-23", 1: "24-47"}, "gpu_numa": [1, 1, 0, 0]}

@@ -10,7 +10,7 @@ import pytest
 from support import eventually, hpcfit, lab_node, text_of, write
 
 from hpcfit import Job, Node, plan
-from hpcfit.caching.budget import free_memory
+from hpcfit.node_memory.budget import free_memory
 from hpcfit.runtime.loaders import base
 
 TWO_RANKS = "run", "--processes-per-node", 2, "--cores-per-process", 1

@@ -141,27 +141,13 @@ EXTENDING = """
 {{ super() }}echo "the step gave $status"
 {% endblock %}
 {% block teardown %}
-((status == 7)) && finish 0
-{% endblock %}
-"""
-REPLACING = """
-{% block task %}
-    exec env FROM_SITE=0 {{ command | join(" ") }}
-{% endblock %}
-{% block launch %}
-export -f hpcfit_folder hpcfit_task
-srun {{ srun_options | join(" ") }} bash -c 'hpcfit_folder /dev/shm hpcfit_task' || status=$?
-echo "the step gave $status"
-{% endblock %}
-{% block teardown %}
-finish 0
+((status == 7)) && status=0
 {% endblock %}
 """
 
 
-@pytest.mark.parametrize("blocks", [EXTENDING, REPLACING], ids=["extending", "replacing"])
-def test_a_sites_own_template_runs(slurm, blocks):
-    write("site/job.sh.j2", '{% extends "base.sh.j2" %}' + blocks)
+def test_a_sites_own_template_runs(slurm):
+    write("site/job.sh.j2", '{% extends "base.sh.j2" %}' + EXTENDING)
     options = ["--launcher", "srun", "--gpus-per-node", "1", "--templates", "site", "--wait"]
     done = submit("", *options, command=[PROBE, "a b", "fail=0"])
     assert (seen()[0]["argv"][0], seen()[0]["env"]["FROM_SITE"]) == ("a b", "0")

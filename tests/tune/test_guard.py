@@ -40,6 +40,10 @@ os.link("13", "hard"); open("hard", "w").write("through a link"); open("soft", "
 shell("echo shell >15; sed -i s/old/sed/ 16; mv 17 18; cp 10 19; touch 20; rm -rf logs")
 see("logs", "logs/deep/best.pt"); os.makedirs("logs/deep"); open("logs/last.pt", "w").write("new")
 shutil.rmtree("tree"); os.makedirs("new/deep"); open("new/deep/last.pt", "w").write("new")
+os.makedirs("next/a"); open("next/a/b", "w").write("new"); os.rename("next", "tree")
+os.rename("moved", "backup"); see("tree/a/b", "backup/a", "moved")
+job = os.path.dirname(os.environ.get("_HPCFIT_GUARD", "../"))
+os.symlink(os.path.abspath("22"), f"{job}/link"); open(f"{job}/link", "w").write("linked")
 os.rename("new", "renamed"); os.rename(tempfile.mkstemp(dir=".")[1], "from-temporary")
 with sqlite3.connect("db") as base: base.execute("insert into t values (2)")
 seen.append(sqlite3.connect("db").execute("select * from t").fetchall())
@@ -47,13 +51,13 @@ with open("21", "r+b") as file: mmap.mmap(file.fileno(), 0)[:1] = b"M"
 fails(open, "10", "x"); fails(os.rmdir, "full"); fails(os.remove, "full"); fails(os.remove, "6")
 fails(open, "6", "r+"); fails(os.mkdir, "full"); fails(open, "nowhere/a", "w")
 see(".", "logs", "logs/deep", "tree", "renamed/deep", "9.bak", "hard")
-see(*map(str, {*range(22)} - {13}))
+see(*map(str, {*range(23)} - {13}))
 print(json.dumps(seen))
 """
 
 
 def project(name):
-    for path in [*range(22), "logs/deep/best.pt", "tree/a/b", "full/a"]:
+    for path in [*range(23), "moved/a", "logs/deep/best.pt", "tree/a/b", "full/a"]:
         write(f"{name}/{path}", f"old {path}")
     Path(name, "soft").symlink_to("14")
     code = "import sqlite3; sqlite3.connect('db').executescript('create table t (n); ')"
@@ -92,16 +96,28 @@ def test_the_script_sees_its_changes_and_nobody_else_does(guarded):
     assert state("guarded") == before
 
 
-def test_a_large_file_is_changed_in_memory_alone(guarded, capfd):
+def test_a_database_that_is_left_open_gets_no_journal(guarded):
+    connect = "import os, sqlite3; base = sqlite3.connect('db', isolation_level=None); "
+    make = "base.executescript('pragma journal_mode=wal; create table t (n)'); base.close()"
+    subprocess.run(["python", "-c", connect + make], check=True)
+    add = "base.execute('insert into t values (1)'); os._exit(0)"
+    subprocess.run(["python", "-c", connect + add], env=guarded, check=True)
+    assert [path.name for path in Path().glob("db*")] == ["db"]
+
+
+def test_a_large_file_is_changed_in_memory_alone(guarded, capfd, monkeypatch):
     write("large", "old")
     os.truncate("large", 1 << 30)
     code = "import numpy; a = numpy.memmap('large'); a[0] = 7; a.flush(); print(*a[:2])"
-    code += "; open('large', 'ab').write(b'log')"
+    code += "; open('large', 'ab').write(b'log'); import os; os.rename('large', 'cache/whole')"
+    os.mkdir("cache")
+    monkeypatch.setenv("HF_HOME", "cache")
     assert subprocess.check_output(["python", "-c", code], env=guarded) == b"7 108\n"
     with open("large", "rb") as file:
         assert (file.read(3), os.path.getsize("large")) == (b"old", 1 << 30)
     remove_new_files(guarded["_HPCFIT_GUARD"])
     assert "large was read-only for the script" in capfd.readouterr().err
+    assert not os.listdir("cache")
 
 
 TRAINING = """

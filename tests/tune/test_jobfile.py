@@ -89,7 +89,7 @@ def test_another_file_is_never_lost():
     write("out.yaml", "first")
     second = tuned("name: a\n", "out.yaml")
     tuned("name: b\n", "out.yaml")
-    assert [Path(f"out.yaml.bak{n}").read_text() for n in ("", 1)] == ["first", second]
+    assert [Path(f"out.yaml.bak{n}").read_text() for n in ("", ".1")] == ["first", second]
     assert Path("job.yaml").read_text() == "name: b\n"
 
 

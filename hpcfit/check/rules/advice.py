@@ -2,15 +2,15 @@
 
 import re
 
+from hpcfit.check.bash.options import Option, Options
+from hpcfit.check.bash.text import OWN_HOST
+from hpcfit.check.sbatch.known_options import COSMETIC
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.divide import default_workers
 from hpcfit.core.errors import InputError
 from hpcfit.core.units import parse_time
 from hpcfit.core.words import count
-from hpcfit.sbatch.known_options import COSMETIC
-from hpcfit.sbatch.options import Option, Options
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.text import OWN_HOST
-from hpcfit.sbatch.trainings import TrainingCall
 
 JOB_PORT = "$((20000 + SLURM_JOB_ID % 10000))"
 SAME_CPUS = "--cpus-per-task=$SLURM_CPUS_PER_TASK"

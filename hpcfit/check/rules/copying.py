@@ -2,15 +2,15 @@
 
 import re
 
+from hpcfit.check.bash.text import UNKNOWN
+from hpcfit.check.bash.words import Literal, plain
 from hpcfit.check.edits import rewrite
 from hpcfit.check.rules.advice import is_harmless
 from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.sbatch.directives import arguments, options_in
+from hpcfit.check.sbatch.reading import Script
 from hpcfit.check.source import BOM
 from hpcfit.core.words import count
-from hpcfit.sbatch.directives import arguments, options_in
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.text import UNKNOWN
-from hpcfit.sbatch.words import Literal, plain
 
 _DASHES = "\u2010-\u2015\u2212"
 _SPACES = "\xa0\u2000-\u200a\u202f\u3000"

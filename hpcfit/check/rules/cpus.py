@@ -1,5 +1,6 @@
 """Loader workers, and the CPUs that a job asks for and its steps get."""
 
+from hpcfit.check.bash.text import UNKNOWN
 from hpcfit.check.edits import relying_on, substitute
 from hpcfit.check.rules.advice import (
     MANY_WORKERS,
@@ -10,12 +11,11 @@ from hpcfit.check.rules.advice import (
     workers_of,
 )
 from hpcfit.check.rules.rule import Fault, Faults, Level, rule
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import GPU_OPTIONS, MEMORY_OPTIONS, USUAL_GPUS, slurm_size
+from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.divide import default_workers
 from hpcfit.core.words import count
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.request import GPU_OPTIONS, MEMORY_OPTIONS, USUAL_GPUS, slurm_size
-from hpcfit.sbatch.text import UNKNOWN
-from hpcfit.sbatch.trainings import TrainingCall
 
 _CPUS_PER_GPU = 8  # to advise for a node that is not described
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import NamedTuple
 
+from hpcfit.check.bash.options import read_options
+from hpcfit.check.bash.text import UNKNOWN, Text
 from hpcfit.check.edits import rewrite, substitute
 from hpcfit.check.rules.rule import Fault, Faults, rule
-from hpcfit.sbatch.directives import arguments, has_open_quote
-from hpcfit.sbatch.known_options import (
+from hpcfit.check.sbatch.directives import arguments, has_open_quote
+from hpcfit.check.sbatch.known_options import (
     COSMETIC,
     LONG_NAMES,
     OPTIONAL,
@@ -18,9 +20,7 @@ from hpcfit.sbatch.known_options import (
     SRUN_SWITCHES,
     meanings,
 )
-from hpcfit.sbatch.options import read_options
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.text import UNKNOWN, Text
+from hpcfit.check.sbatch.reading import Script
 
 _NEAR_DIRECTIVE = re.compile(r"(\s*(#?)(\s*)([A-Za-z]{4,8}):?)\s+(-.*)")
 _NEAR_SHEBANG = re.compile(r"\s*(?:#\s*!|!#?|#)\s*(/(?:usr/)?bin/(?:env +)?\w*sh\b.*)")

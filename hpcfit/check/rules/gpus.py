@@ -2,15 +2,15 @@
 
 import re
 
+from hpcfit.check.bash.options import Option
+from hpcfit.check.bash.text import join
 from hpcfit.check.edits import substitute
 from hpcfit.check.rules.rule import Fault, Faults, Level, rule
 from hpcfit.check.rules.steps import lightning_setting
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import GPU_OPTIONS, USUAL_GPUS, Request, SrunStep, gpu_count
+from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.words import count
-from hpcfit.sbatch.options import Option
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.request import GPU_OPTIONS, USUAL_GPUS, Request, SrunStep, gpu_count
-from hpcfit.sbatch.text import join
-from hpcfit.sbatch.trainings import TrainingCall
 
 _BEFORE_OPTIONS = r"(?:(?<=[ry] exec)|(?<=[ry] run))(?=\s)"  # of apptainer and singularity
 _AMD = re.compile(r"rocm|rccl|miopen|lumi|mi[23]\d0|-p(artition)?[ =](standard|small|dev)-g", re.I)

@@ -3,14 +3,14 @@
 import os
 import re
 
+from hpcfit.check.bash.text import UNSET, Text
 from hpcfit.check.edits import Edits, rewrite, substitute
 from hpcfit.check.rules.advice import is_harmless, more_cpus
 from hpcfit.check.rules.rule import Fault, Faults, Level, rule
-from hpcfit.sbatch.known_options import COSMETIC
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.slurm_env import MISSPELT, SET_BY, is_dropped, unset_name
-from hpcfit.sbatch.text import UNSET, Text
-from hpcfit.sbatch.trainings import is_chore
+from hpcfit.check.sbatch.known_options import COSMETIC
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.slurm_env import MISSPELT, SET_BY, is_dropped, unset_name
+from hpcfit.check.sbatch.trainings import is_chore
 
 _PATTERNS = {
     "SLURM_JOB_ID": "%j",

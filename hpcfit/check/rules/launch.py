@@ -2,6 +2,7 @@
 
 import re
 
+from hpcfit.check.bash.text import EMPTY, TASK_RANK, join
 from hpcfit.check.rules.advice import (
     TASK_ZERO,
     is_own_host,
@@ -11,12 +12,11 @@ from hpcfit.check.rules.advice import (
     srun_in_front,
 )
 from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.sbatch.calls import Call
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import Request
+from hpcfit.check.sbatch.trainings import TrainingCall, gpus_in_reach
 from hpcfit.core.words import count
-from hpcfit.sbatch.calls import Call
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.request import Request
-from hpcfit.sbatch.text import EMPTY, TASK_RANK, join
-from hpcfit.sbatch.trainings import TrainingCall, gpus_in_reach
 
 _HOST_LIST = re.compile(r"host_?(file|list|s\b)|node_?(file|list)|machine_?file|\bray[_.]", re.I)
 

@@ -2,13 +2,13 @@
 
 import re
 
+from hpcfit.check.bash.options import grammar, read_options
 from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.sbatch.calls import Call
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import times
+from hpcfit.check.sbatch.trainings import is_chore
 from hpcfit.core.units import format_size, parse_seconds
-from hpcfit.sbatch.calls import Call
-from hpcfit.sbatch.options import grammar, read_options
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.request import times
-from hpcfit.sbatch.trainings import is_chore
 
 _LONG_SLEEP = 600
 

@@ -2,10 +2,10 @@
 
 from hpcfit.check.rules.advice import limit_seconds
 from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import GPU_OPTIONS, MEMORY_OPTIONS, slurm_size, times
 from hpcfit.core.units import MIB, format_size, slurm_time
 from hpcfit.core.words import count
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.request import GPU_OPTIONS, MEMORY_OPTIONS, slurm_size, times
 
 
 def _line(script: Script, *names: str) -> int:

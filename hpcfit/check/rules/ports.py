@@ -1,14 +1,14 @@
 """The port at which the ranks meet."""
 
+from hpcfit.check.bash.options import Option
+from hpcfit.check.bash.text import UNKNOWN, at
 from hpcfit.check.rules.advice import JOB_PORT
 from hpcfit.check.rules.rendezvous import url_parts
 from hpcfit.check.rules.rule import Fault, Faults, Level, rule
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import USUAL_GPUS, slurm_size
+from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.words import count
-from hpcfit.sbatch.options import Option
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.request import USUAL_GPUS, slurm_size
-from hpcfit.sbatch.text import UNKNOWN, at
-from hpcfit.sbatch.trainings import TrainingCall
 
 # Launchers' defaults and tutorials' examples, which a neighbour is likely to have too.
 _COMMON_PORTS = (1234, 3456, 6000, 8888, 12345, 12355, 23456, 29400, 29500, 29501)

@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from hpcfit.check.bash.options import Option
+from hpcfit.check.bash.text import BATCH_RANK, OWN_HOST, TASK_RANK, at, join
 from hpcfit.check.rules.advice import TASK_ZERO, is_own_host, rendezvous_options
 from hpcfit.check.rules.rule import Fault, Faults, rule
-from hpcfit.sbatch.calls import Call
-from hpcfit.sbatch.options import Option
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.text import BATCH_RANK, OWN_HOST, TASK_RANK, at, join
-from hpcfit.sbatch.trainings import TrainingCall
+from hpcfit.check.sbatch.calls import Call
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.trainings import TrainingCall
 
 _ASK_SRUN = (
     f"ask srun where task 0 runs, with the training's options for nodes and tasks: {TASK_ZERO}"

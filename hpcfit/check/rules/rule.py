@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from hpcfit.check.edits import Edits
-from hpcfit.sbatch.reading import Script
+from hpcfit.check.sbatch.reading import Script
 
 Level = Literal["error", "warning", "info"]
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from hpcfit.check.rules.advice import limit_seconds, srun_in_front
 from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.sbatch.reading import Script
 from hpcfit.core.units import format_time
-from hpcfit.sbatch.reading import Script
 
 _NAMES = {"1": "HUP", "2": "INT", "3": "QUIT", "10": "USR1", "12": "USR2", "15": "TERM"}
 _IN_THE_BACKGROUND = "start the training with & and `wait` for it in a loop"

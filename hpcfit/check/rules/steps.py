@@ -1,12 +1,12 @@
 """Launches that count on more than the job has."""
 
+from hpcfit.check.bash.options import Option
 from hpcfit.check.rules.advice import SAME_CPUS
 from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import Request, SrunStep, gpus_per_node
+from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.words import count
-from hpcfit.sbatch.options import Option
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.request import Request, SrunStep, gpus_per_node
-from hpcfit.sbatch.trainings import TrainingCall
 
 
 def _excess(step: SrunStep, request: Request) -> tuple[str, str] | None:

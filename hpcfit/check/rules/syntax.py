@@ -4,11 +4,11 @@ import re
 import subprocess
 from collections.abc import Iterator
 
+from hpcfit.check.bash.outline import ShellCommand
+from hpcfit.check.bash.words import Literal
 from hpcfit.check.edits import Edits, rewrite
 from hpcfit.check.rules.rule import Fault, Faults, rule
-from hpcfit.sbatch.outline import ShellCommand
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.words import Literal
+from hpcfit.check.sbatch.reading import Script
 
 # No command starts like an option, or like one of Hydra's overrides.
 _ARGUMENT = re.compile(r"--?[A-Za-z]|\+*[A-Za-z_]\w*(\.\w+)+=|\++\w+=")

@@ -3,14 +3,14 @@
 import re
 from functools import lru_cache
 
+from hpcfit.check.bash.options import Option
 from hpcfit.check.edits import substitute
 from hpcfit.check.rules.advice import LIMITS, MANY_WORKERS, is_uncapped, thread_limit, workers_of
 from hpcfit.check.rules.cpus import cpus_in_words
 from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.words import count
-from hpcfit.sbatch.options import Option
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.trainings import TrainingCall
 
 
 def _fitting_threads(training: TrainingCall, cpus: int) -> int:

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from hpcfit.check.bash.options import Option, Options
 from hpcfit.check.edits import substitute
 from hpcfit.check.rules.advice import limit_seconds
 from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.sbatch.known_options import Release
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import GPU_OPTIONS, MEMORY_OPTIONS, gpu_count, share
 from hpcfit.core.errors import InputError
 from hpcfit.core.units import MIB, exact_size, parse_size, parse_time, slurm_time
 from hpcfit.core.words import count
-from hpcfit.sbatch.known_options import Release
-from hpcfit.sbatch.options import Option, Options
-from hpcfit.sbatch.reading import Script
-from hpcfit.sbatch.request import GPU_OPTIONS, MEMORY_OPTIONS, gpu_count, share
 
 
 class Form(NamedTuple):

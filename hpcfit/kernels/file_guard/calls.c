@@ -205,7 +205,34 @@ REPLACE(int, remove, text path) {
     return guarded_unlink(path) == 0 ? 0 : errno == EISDIR ? guarded_rmdir(path) : -1;
 }
 
-/* Renaming. Where an old file is involved, a file's content moves, and a folder or link stays. */
+/* Renaming. Where an old file is involved, the target is made anew and the source is removed. */
+
+__attribute__((visibility("default"))) int guarded_renameat2(int, text, int, text, unsigned)
+    __asm__("renameat2");
+
+static int move_entries(struct file *source, struct file *target) {
+    char old[PATH_MAX + NAME_MAX + 2], new[sizeof old];
+    if (guarded_mkdir(target->path, source->status.st_mode) < 0 && !seems_empty(target->path))
+        return fail(ENOTEMPTY);
+    DIR *folder = REAL(DIR *, opendir, text)(source->path);
+    int result = folder ? 0 : -1;
+    for (struct dirent64 *entry; result == 0 && (entry = guarded_readdir64(folder));) {
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        snprintf(old, sizeof old, "%s/%s", source->path, entry->d_name);
+        snprintf(new, sizeof new, "%s/%s", target->path, entry->d_name);
+        result = guarded_renameat2(AT_FDCWD, old, AT_FDCWD, new, 0);
+    }
+    return folder ? closedir(folder), result : -1;
+}
+
+/* An old link that this would replace stays as it is. */
+static int move_link(struct file *source, struct file *target) {
+    char content[PATH_MAX] = {0};
+    if (readlink(source->path, content, sizeof content - 1) < 0)
+        return -1;
+    return guarded_symlink(content, target->path) == 0 || errno == EEXIST ? 0 : -1;
+}
 
 static int move_content(struct file *source, struct file *target) {
     text to = is_guarded(target) ? target->copy : target->path;
@@ -214,9 +241,10 @@ static int move_content(struct file *source, struct file *target) {
     if (copy_file(from, to, true) < 0)
         return -1;
     if (is_guarded(target))
-        mark_copied(target);
-    else
-        note_made(AT_FDCWD, to);
+        return mark_copied(target), 0;
+    note_made(AT_FDCWD, to);
+    if (source->status.st_size > LARGEST_COPY)
+        note(HOLLOW, to);
     return 0;
 }
 
@@ -238,13 +266,10 @@ REPLACE(int, renameat2, int old_folder, text old, int folder, text path, unsigne
         return fail(EEXIST);
     if (strcmp(source.path, target.path) == 0)
         return 0;
-    if (!S_ISREG(source.status.st_mode) && target.fate == REMOVED)
-        unmark_removed(&target);
-    if (S_ISREG(source.status.st_mode) && move_content(&source, &target) < 0)
+    mode_t mode = source.status.st_mode;
+    if ((S_ISDIR(mode) ? move_entries : S_ISLNK(mode) ? move_link : move_content)(&source, &target))
         return -1;
-    if (is_guarded(&source))
-        return mark_removed(&source);
-    return S_ISDIR(source.status.st_mode) ? 0 : syscall(SYS_unlinkat, old_folder, old, 0);
+    return guarded_unlinkat(old_folder, old, S_ISDIR(mode) ? AT_REMOVEDIR : 0);
 }
 
 REPLACE(int, renameat, int old_folder, text old, int folder, text path) {

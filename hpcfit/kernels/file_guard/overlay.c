@@ -134,17 +134,34 @@ static bool make_absolute(int folder, const char *path, char *out) {
     return true;
 }
 
+/* Whoever opened an SQLite database next would apply a journal that lay beside it. Such a file
+ * counts as removed, so that a new one is made as a copy. */
+static bool belongs_to_old_database(const char *path) {
+    char other[PATH_MAX];
+    struct stat status;
+    const char *dash = strrchr(path, '-');
+    if (!dash || (strcmp(dash, "-wal") && strcmp(dash, "-shm") && strcmp(dash, "-journal")))
+        return false;
+    snprintf(other, sizeof other, "%.*s", (int)(dash - path), path);
+    return look_at(other, &status) && !exists(own_mark(&status, other));
+}
+
 static enum fate fate_of(struct file *file, bool follow) {
     char other[PATH_MAX];
-    if (is_unguarded(file->path))
-        return UNGUARDED;
+    if (is_unguarded(file->path)) {
+        /* A link in one of the job's own folders may lead to an old file. */
+        if (!follow || is_special(file->path) || !realpath(file->path, other))
+            return UNGUARDED;
+        strcpy(file->path, other);
+        return fate_of(file, false);
+    }
     state_file("copy", file->path, file->copy);
     if (*name_mark(file->path) && exists(state_file("gone", file->path, other)))
         return REMOVED;
     if (*name_mark(file->path) && look_at(file->copy, &file->status))
         return COPIED;
     if (!look_at(file->path, &file->status))
-        return ABSENT;
+        return belongs_to_old_database(file->path) ? REMOVED : ABSENT;
     mode_t mode = file->status.st_mode;
     if (follow && S_ISLNK(mode)) {
         if (!realpath(file->path, other))

@@ -29,7 +29,7 @@ enum fate {
 };
 
 /* The journal's letters, which `tuning/guard.py` reads. */
-enum event { MADE = 'M', LINKED = 'L', SPARED = 'S', READ_ONLY = 'R' };
+enum event { MADE = 'M', LINKED = 'L', HOLLOW = 'H', SPARED = 'S', READ_ONLY = 'R' };
 
 struct file {
     enum fate fate;

@@ -12,7 +12,7 @@ import sys
 from importlib.util import find_spec
 
 NAME = "libtcmalloc_minimal.so.4"
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _TRIAL = """
 import posix
 blocks = [bytearray(1 << size) for size in range(24)]
@@ -61,7 +61,7 @@ def _output(code: str, **variables: str) -> str:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             cwd="/",  # A crash must leave no core file among the user's.
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""

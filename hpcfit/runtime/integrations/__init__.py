@@ -10,8 +10,8 @@ from hpcfit.core.archives import archive_kind
 from hpcfit.records import variables
 from hpcfit.records.plan import JobPlan
 from hpcfit.runtime import system_limits
-from hpcfit.runtime.duplicates import could_be_duplicate
 from hpcfit.runtime.hooks.hook import Hook, Releases, disabled_names, install_hooks
+from hpcfit.runtime.placement.duplicates import could_be_duplicate
 
 # A hook that uses a library's private names, or that stands in for its work, leaves other releases
 # alone. One that only wraps a public function stays on, since jobs would lose work without it.
@@ -91,6 +91,8 @@ HOOKS = (
          "torch.loader:take_sigterm_in_python", TORCH, _gets_notice),
     Hook("torch.worker_exit", ("torch.utils.data.dataloader",),
          "torch.exiting:end_workers_at_exit", TORCH, _always),
+    Hook("python.extensions", ("importlib.machinery",),
+         "python:guard_extensions", PYTHON, lambda plan: plan.tuning),
     Hook("python.rank", ("os",), "python:watch_rank", PYTHON, could_be_duplicate),
     Hook("python.listdir", ("os",), "listing:adapt", PYTHON, _stages_in_another_order),
     Hook("python.queue", ("queue",), "python:watch_queues", PYTHON, _times_steps),

@@ -16,7 +16,7 @@ from hpcfit.core.notes import say
 from hpcfit.runtime import context
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
-from hpcfit.runtime.stopping import has_own_handler, requeue, should_stop
+from hpcfit.runtime.requeue.stopping import has_own_handler, requeue, should_stop
 
 _fits = itertools.count()
 

@@ -7,13 +7,17 @@ copy in RAM needs no hook, since staging makes its files in the order that gives
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
 from types import ModuleType
 from typing import Any
 
 from hpcfit.core.archives import archive_kind
+from hpcfit.core.files import replace_file
 from hpcfit.core.notes import warn
 from hpcfit.records import variables
+from hpcfit.records.folder import ORDER_FOLDER
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.log import say_once
 from hpcfit.runtime.hooks.wrapping import replacing_builtin
@@ -43,13 +47,26 @@ class _Entries:
         self._rest = iter(())
 
 
-@lru_cache(maxsize=4096)
-def _places(folder: str) -> dict[str, int]:
-    """Return the place of each name in a listing of the source."""
+def _source_names(folder: str, note: str) -> list[str]:
+    """List a folder of the source once a node, since a dataset may list one for every sample."""
+    with suppress(OSError), open(note, "rb") as file:
+        return os.fsdecode(file.read()).split("/")
     try:
-        return {name: place for place, name in enumerate(_list_folder(folder))}
+        names = _list_folder(folder)
     except OSError:
-        return {}  # The training has made this folder, or the source is an archive.
+        return []  # The training has made this folder, or the source is an archive.
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(note), exist_ok=True)
+        replace_file(note, os.fsencode("/".join(names)))
+    return names
+
+
+@cache
+def _is_folder(source: str) -> bool:
+    if not (archive_kind(source) or os.path.exists(source)):
+        cause = f"{source} cannot be seen from here, so its staged copy lists in sorted order"
+        say_once(f"{cause}; bind it into the container for the original's order", how=warn)
+    return os.path.isdir(source)
 
 
 def _order_of(path: Any, copy: str, source: str) -> Callable[[Any], tuple[int, str]] | None:
@@ -57,10 +74,9 @@ def _order_of(path: Any, copy: str, source: str) -> Callable[[Any], tuple[int, s
     named = f"/proc/self/fd/{path}" if isinstance(path, int) else os.fsdecode(path or ".")
     if not f"{(real := os.path.realpath(named))}/".startswith(f"{copy}/"):
         return None
-    if not (archive_kind(source) or os.path.exists(source)):
-        cause = f"{source} cannot be seen from here, so its staged copy lists in sorted order"
-        say_once(f"{cause}; bind it into the container for the original's order", how=warn)
-    places = _places(source + real[len(copy) :])
+    note = f"{os.path.dirname(copy)}/{ORDER_FOLDER}/{sha256(os.fsencode(real)).hexdigest()[:32]}"
+    names = _source_names(source + real[len(copy) :], note) if _is_folder(source) else []
+    places = {name: place for place, name in enumerate(names)}
     return lambda name: (places.get(os.fsdecode(name), len(places)), os.fsdecode(name))
 
 

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
-from hpcfit.runtime.pinning import job_cpus
+from hpcfit.runtime.placement.pinning import job_cpus
 
 _VARIABLE = "NUMBA_NUM_THREADS"
 _planned: list[int] = []

@@ -19,8 +19,8 @@ def _is_pythons(frame: Any) -> bool:
 
 def watch_rank(module: ModuleType, hook: InstalledHook) -> None:
     """Notice whether the program looks its rank up, and stop its duplicates if it does not."""
-    from hpcfit.runtime import duplicates
     from hpcfit.runtime.loaders.learning import before_optimizer_step
+    from hpcfit.runtime.placement import duplicates
 
     get = module._Environ.__getitem__
 
@@ -68,7 +68,7 @@ def watch_queues(queue: ModuleType, hook: InstalledHook) -> None:
 
 def shield_from_notice(signal: ModuleType, hook: InstalledHook) -> None:
     """torchrun and Lightning set handlers of their own, which would end the training."""
-    from hpcfit.runtime.preemption import Shield
+    from hpcfit.runtime.requeue.preemption import Shield
 
     set_handler, get_handler = signal.signal, signal.getsignal
     shield = Shield(set_handler)
@@ -96,3 +96,16 @@ def use_short_folder(util: ModuleType, hook: InstalledHook) -> None:
             made.append(tempfile.mkdtemp(prefix="pymp-", dir=parent))
             util.Finalize(None, shutil.rmtree, (made[0], True), exitpriority=-100)
         return made[0]
+
+
+def guard_extensions(machinery: ModuleType, hook: InstalledHook) -> None:
+    """Extend tune's guard for files to each compiled module as it is loaded."""
+    from hpcfit.runtime.tuning.guard import guard_direct_calls
+
+    create = machinery.ExtensionFileLoader.create_module
+
+    @replacing(machinery.ExtensionFileLoader, "create_module")
+    def create_module(self: Any, spec: Any) -> Any:
+        module = create(self, spec)
+        guard_direct_calls(spec.origin)
+        return module

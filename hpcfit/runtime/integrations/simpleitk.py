@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from hpcfit.caching.decoded.records import Decoded, RecordGone, StoredRecord
+from hpcfit.node_memory.store.records import Decoded, RecordGone, StoredRecord
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing

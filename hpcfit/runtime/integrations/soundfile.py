@@ -3,7 +3,7 @@
 import io
 from typing import Any
 
-from hpcfit.caching.decoded.records import Decoded, StoredRecord
+from hpcfit.node_memory.store.records import Decoded, StoredRecord
 from hpcfit.runtime.boost.decode import arrays
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
 from hpcfit.runtime.boost.decode.sources import path_of

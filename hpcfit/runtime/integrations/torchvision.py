@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from hpcfit.caching.decoded.records import Decoded, StoredRecord
+from hpcfit.node_memory.store.records import Decoded, StoredRecord
 from hpcfit.runtime.boost.decode.arrays import bytes_at
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
 from hpcfit.runtime.hooks.hook import InstalledHook

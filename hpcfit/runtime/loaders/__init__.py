@@ -2,3 +2,6 @@
 
 An adapter in `integrations` turns each kind of loader into events, and listeners act on those.
 """
+
+arguments_handed_out = False
+"""Whether the training has called `loader_kwargs` or `dali_kwargs`."""

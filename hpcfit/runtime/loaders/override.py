@@ -4,8 +4,8 @@ import os
 import weakref
 from typing import Literal
 
-from hpcfit.caching.budget import free_memory
 from hpcfit.core.words import count
+from hpcfit.node_memory.budget import free_memory
 from hpcfit.records.plan import JobPlan
 from hpcfit.runtime.hooks.log import say_once
 from hpcfit.runtime.loaders.base import Loader, NoMoreWorkers, WorkerCost

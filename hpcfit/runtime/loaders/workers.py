@@ -6,13 +6,9 @@ import weakref
 from hpcfit.core.notes import warn
 from hpcfit.core.words import count
 from hpcfit.records.plan import JobPlan, WorkersSource
-from hpcfit.runtime import arguments, context
-from hpcfit.runtime.groups import warn_if_ungrouped
+from hpcfit.runtime import context, loaders
 from hpcfit.runtime.loaders.base import BatchStream, Loader
-from hpcfit.runtime.loaders.events import Listener, events
-
-# Scripts often look at a batch or two before they set up their process group.
-_BATCHES_BEFORE_GROUP = 20
+from hpcfit.runtime.loaders.events import Listener
 
 
 def workers_source(loader: Loader, plan: JobPlan) -> WorkersSource:
@@ -23,10 +19,10 @@ def workers_source(loader: Loader, plan: JobPlan) -> WorkersSource:
         return "variable"
     if traits.kind == "dali":
         arrived = traits.workers == max(1, plan.workers) * plan.threads_per_worker
-        return "loader_kwargs" if arrived and arguments.handed_out else "script"
+        return "loader_kwargs" if arrived and loaders.arguments_handed_out else "script"
     if traits.workers != planned.num_workers:
         return "script"
-    if arguments.handed_out and traits.prefetch == planned.prefetch_factor:
+    if loaders.arguments_handed_out and traits.prefetch == planned.prefetch_factor:
         return "loader_kwargs"
     return "command" if plan.passes_workers else "script"
 
@@ -71,14 +67,3 @@ class WorkersCheck(Listener):
                 f"DataLoaders run {' + '.join(map(str, busy))} workers at once on "
                 f"{count(cores, 'core')}; the plan has {planned} for all of them",
             )
-
-
-class GroupCheck(Listener):
-    purpose = "checking for a process group"
-    batches = 0
-
-    def batch_asked(self, stream: BatchStream) -> None:
-        self.batches += 1
-        if self.batches > _BATCHES_BEFORE_GROUP:
-            warn_if_ungrouped()
-            events.remove(self)

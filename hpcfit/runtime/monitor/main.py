@@ -9,7 +9,7 @@ from hpcfit.core.notes import say
 from hpcfit.core.watchdog import close_inherited_files
 from hpcfit.records import variables
 from hpcfit.runtime.context import host, job_plan
-from hpcfit.runtime.preemption import GraceNotice
+from hpcfit.runtime.requeue.preemption import GraceNotice
 
 _ENDING = {signal.SIGTERM, signal.SIGHUP}
 # A training may live on after these, to save itself.

@@ -105,7 +105,7 @@ class Recorder:
             gpu=self._device(),
             error=self.error,
             loaders=tuple(log.record(now) for log in list(self.loaders)),
-            uses_cache="hpcfit.caching.cached" in sys.modules,
+            uses_cache="hpcfit.caching.api" in sys.modules,
         )
         RANK.write(record_path(self.name), record)
 

@@ -20,8 +20,8 @@ from hpcfit.records.plan import JobPlan
 from hpcfit.records.status import RUN_STATUS, RunState, RunStatus
 from hpcfit.records.variables import INDEX, OF_A_RANK, REQUEUE_FILE, RUN_DIR
 from hpcfit.runtime.context import host
-from hpcfit.runtime.locality import Binding
-from hpcfit.runtime.pinning import describe
+from hpcfit.runtime.placement.locality import Binding
+from hpcfit.runtime.placement.pinning import describe
 
 # CUDA's cudaErrorDevicesUnavailable, in the words of old and new releases.
 _GPU_TAKEN = re.compile(r"CUDA-capable device\S* (is/)?are busy or unavailable")

@@ -16,12 +16,12 @@ from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import STOPPING_SHARE, JobPlan
 from hpcfit.records.status import SWEEP
 from hpcfit.runtime.context import host, job_folder, job_plan
-from hpcfit.runtime.locality import bind_processes
 from hpcfit.runtime.messages import keep_messages
 from hpcfit.runtime.monitor.gpus import exclusive_devices
 from hpcfit.runtime.packing.runs import Run, free_port
-from hpcfit.runtime.pinning import job_cpus
-from hpcfit.runtime.preemption import GraceNotice, seconds_of_grace
+from hpcfit.runtime.placement.locality import bind_processes
+from hpcfit.runtime.placement.pinning import job_cpus
+from hpcfit.runtime.requeue.preemption import GraceNotice, seconds_of_grace
 
 _ENDING_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _SIGNALS = {signal.SIGCHLD, signal.SIGUSR1, *_ENDING_SIGNALS}

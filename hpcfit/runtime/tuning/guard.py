@@ -5,18 +5,21 @@ The guard itself is a library that is preloaded into the script and all that it 
 """
 
 import ctypes
+import mmap
 import os
 import re
 import stat
 import sys
 from contextlib import suppress
 
+from hpcfit.core import proc
 from hpcfit.core.files import list_folder
 from hpcfit.core.notes import say, warn
 from hpcfit.core.words import count
 
 # Downloaded weights and compiled code stay, since no training resumes from them.
 _CACHE_HOMES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR")
+_SIGNS_OF_RUST_AND_GO = (b"/rustc/", b"RUST_BACKTRACE", b"Go buildinf")
 _SAMPLE_CACHE = re.compile(r"-[0-9a-f]{16}\.v\d+\.cache$")
 
 
@@ -25,9 +28,25 @@ def is_guarded() -> bool:
     return bool(ask and ask())
 
 
+def guard_direct_calls(path: str) -> None:
+    """Guard a compiled module that has just been loaded, if it may call the kernel without libc."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        if not any(content.find(sign) >= 0 for sign in _SIGNS_OF_RUST_AND_GO):
+            return
+    guard_code = ctypes.CDLL(None).hpcfit_guard_code
+    guard_code.argtypes, guard_code.restype = [ctypes.c_uint64] * 2, ctypes.c_bool
+    real_path = os.path.realpath(path)
+    for line in proc.mappings("self").splitlines():
+        addresses, access, *_, name = line.split(maxsplit=5)
+        is_code = "x" in access and name == real_path
+        if is_code and not guard_code(*(int(each, 16) for each in addresses.split("-"))):
+            say(f"tune stops, since this kernel does not let it guard your files from {path}")
+            os._exit(1)
+
+
 def _journal(folder: str) -> dict[str, list[str]]:
     """Return the paths of each kind of event, by its letter."""
-    events: dict[str, dict[str, None]] = {letter: {} for letter in "MLSR"}
+    events: dict[str, dict[str, None]] = {letter: {} for letter in "MLHSR"}
     with suppress(OSError), open(f"{folder}/journal", "rb") as file:
         for entry in map(os.fsdecode, file.read().split(b"\0")):
             events.get(entry[:1], {})[entry[1:]] = None
@@ -61,6 +80,8 @@ def remove_new_files(folder: str) -> None:
         with suppress(OSError):
             if os.lstat(path).st_nlink > 1:
                 os.unlink(path)
+    for path in events["H"]:  # It has only the size of a file that was too large to copy.
+        _remove_own(path, own, removed)
     for path in reversed(events["M"]):
         if not any(f"{path}/".startswith(each) or each.startswith(f"{path}/") for each in kept):
             _remove_own(path, own, removed)

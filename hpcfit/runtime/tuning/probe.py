@@ -9,6 +9,7 @@ import warnings
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
@@ -50,6 +51,7 @@ def start_tuning(plan: JobPlan, config: TuneConfig) -> None:
     if not is_guarded():
         say("tune stops, since the script's Python has lost LD_PRELOAD, which guards your files")
         os._exit(1)
+    import_module("importlib.machinery")  # Its hook must be there before any module is loaded.
     probe, to_start = Probe(plan, config), max(config.budget, _START_SECONDS)
     if variables.TUNE_STARTED not in os.environ:  # Otherwise its parent watches.
         ending.allow(to_start)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from boost.differential import Boost, damaged, encoded, exif_with, picture, seen_of_array
 
-from hpcfit.caching.fingerprint import fingerprint
+from hpcfit.caching.identity.fingerprint import fingerprint
 
 boost = Boost(["cv2"], [(cv2, "imread"), (cv2, "imdecode")])
 KINDS = [("JPEG", mode) for mode in ("L", "RGB", "CMYK")] + [("WEBP", "RGBA"), ("TIFF", "F")]

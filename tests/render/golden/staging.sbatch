@@ -37,10 +37,17 @@ hpcfit_folder() { # Runs a command with a private folder, which the node's tasks
             -exec mkdir -p "$HPCFIT_JOB_DIR/written-to-data" \; \
             -exec cp -Pv --parents --backup=numbered -t "$HPCFIT_JOB_DIR/written-to-data" {} + >&2)
     }
-    trap 'if hpcfit_in_grace && [[ -e $hpcfit_dir/ready ]]; then kill $!; else
-        trap : TERM HUP; [[ -e $hpcfit_dir/ready ]] || pkill -P $!; kill $! 2>/dev/null
-        timeout 5 tail -s 0.1 --pid=$! -f /dev/null || { hpcfit_keep 143 18; hpcfit_remove; }; fi' TERM HUP
-    trap 'kill -USR1 $!' USR1; trap 'kill -USR2 $!' USR2; trap : INT
+    hpcfit_on_term() {
+        if hpcfit_in_grace && [[ -e $hpcfit_dir/ready ]]; then # A preempted job keeps its folder.
+            kill $!
+            return 0
+        fi
+        trap : TERM HUP
+        [[ -e $hpcfit_dir/ready ]] || pkill -P $! # The copying is still under way.
+        kill $! 2>/dev/null
+        timeout 5 tail -s 0.1 --pid=$! -f /dev/null || { hpcfit_keep 143 18; hpcfit_remove; }
+    }
+    trap hpcfit_on_term TERM HUP; trap 'kill -USR1 $!' USR1; trap 'kill -USR2 $!' USR2; trap : INT
     (trap - INT QUIT && "$@") <&0 &
     { while kill -0 $!; do wait $!; done; wait $!; set -- $?; } 2>/dev/null
     if flock -u 9 && flock -n 9; then hpcfit_keep "$1" || set -- $(($1 ? $1 : 1)); hpcfit_remove; fi; return "$1"

@@ -38,7 +38,7 @@ def announce() -> None:
 
 def statistics(folder: str) -> DecodeStatistics | None:
     """Return None if no hooked reader has read anything on this node."""
-    from hpcfit.caching.decoded.store import DecodedStore
+    from hpcfit.node_memory.store.entries import DecodedStore
     from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED, read_counts
 
     reads = {key: tally for key, tally in read_counts(folder).items() if ".decode" in key.hook}

@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any
 
-from hpcfit.caching.decoded.records import Decoded, StoredRecord
+from hpcfit.node_memory.store.records import Decoded, StoredRecord
 
 _ANY_MEMORY = ctypes.c_ubyte * (1 << 48)  # ctypes would make a class for each size.
 

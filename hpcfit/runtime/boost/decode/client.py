@@ -3,11 +3,11 @@
 import time
 from functools import cache
 
-from hpcfit.caching.budget import CacheFull
-from hpcfit.caching.decoded import guard
-from hpcfit.caching.decoded.records import Decoded
-from hpcfit.caching.decoded.store import DecodedStore
 from hpcfit.core.units import format_size
+from hpcfit.node_memory.budget import CacheFull
+from hpcfit.node_memory.store import guard
+from hpcfit.node_memory.store.entries import DecodedStore
+from hpcfit.node_memory.store.records import Decoded
 from hpcfit.runtime.hooks.log import say_once
 
 _RETRY_SECONDS = _TEND_SECONDS = 1.0
@@ -21,7 +21,7 @@ class StoreClient:
         self._created = False
         self._next_try = self._next_tending = 0.0
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Called before every read."""
         self._create()
         if (now := time.monotonic()) < self._next_tending:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from hpcfit.caching.decoded.records import Decoded, StoredRecord
+from hpcfit.node_memory.store.records import Decoded, StoredRecord
 from hpcfit.records import variables
 from hpcfit.runtime import context
 from hpcfit.runtime.boost.decode.client import store_client
@@ -24,7 +24,7 @@ Inputs = tuple[Source | None, Any] | None
 # Well above what a hit costs beside its key, since a small gain is not worth the memory.
 FETCH_NS, FETCH_NS_PER_BYTE = 150_000, 0.6
 # After so many reads in a row that gained nothing, look-ups get a hundredth of the time.
-PATIENCE_READS, PATIENCE_NS = 32, 20_000_000
+MAX_WASTED_READS, MAX_WASTED_NS = 32, 20_000_000
 _REST = 100
 _NO_ROOM = "no room in the store"
 _NOT_KEPT = "formats or arguments that are not kept"
@@ -42,12 +42,12 @@ class HookedReader:
         self.client = store_client(hook.node_folder, context.number(variables.CACHE_BYTES) or 0)
         self._hook, self._counts = hook, hook.counts()
         self._salt = ascii((hook.name, build)).encode()
-        self._resting_until = 0.0
+        self._paused_until = 0.0
         self._fruitless_reads = self._fruitless_ns = 0
 
     def look_up(self, inputs: Callable[..., Inputs], /, *args: Any, **kwargs: Any) -> "Lookup":
         """`inputs` gets the other arguments, and returns None to leave a read to the library."""
-        if time.monotonic() < self._resting_until:
+        if time.monotonic() < self._paused_until:
             self._counts.add(
                 (self._hook.name, PASSED_ON, "not looked up, as recent reads gained nothing")
             )
@@ -58,7 +58,7 @@ class HookedReader:
             if source is not None and (identity := identify(source)):
                 described = b"%s %s %s" % (self._salt, ascii(arguments).encode(), identity)
                 key, key_ns = hashlib.sha256(described).digest(), time.thread_time_ns() - started
-                self.client.tend()
+                self.client.poll()
                 return _KeyedLookup(self, key, source, identity, key_ns)
         except Exception as error:
             self.failed(error)
@@ -67,7 +67,7 @@ class HookedReader:
 
     def failed(self, error: Exception) -> None:
         if not isinstance(error, _UNREMARKABLE):
-            self._resting_until = float("inf")
+            self._paused_until = float("inf")
             self._hook.failed(error)
 
     def ended(self, *, miss: str = "", useful: bool, saved_ns: int) -> None:
@@ -77,9 +77,9 @@ class HookedReader:
         else:
             self._fruitless_reads += 1
             self._fruitless_ns -= saved_ns
-            if self._fruitless_reads > PATIENCE_READS and self._fruitless_ns > PATIENCE_NS:
+            if self._fruitless_reads > MAX_WASTED_READS and self._fruitless_ns > MAX_WASTED_NS:
                 rest = _REST * self._fruitless_ns / self._fruitless_reads / 1e9
-                self._resting_until = max(self._resting_until, time.monotonic() + rest)
+                self._paused_until = max(self._paused_until, time.monotonic() + rest)
         self._counts.add((self._hook.name, PASSED_ON if miss else SERVED, miss), 1, saved_ns)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from hpcfit.caching.decoded.records import Decoded, StoredRecord
+from hpcfit.node_memory.store.records import Decoded, StoredRecord
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, Lookup, library_build
 from hpcfit.runtime.boost.decode.sources import OpenFile, descriptor, whole_file
 from hpcfit.runtime.hooks.hook import InstalledHook

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hpcfit.caching.decoded.records import Decoded, StoredRecord
+from hpcfit.node_memory.store.records import Decoded, StoredRecord
 from hpcfit.runtime.boost.decode.reading import HookedReader
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing

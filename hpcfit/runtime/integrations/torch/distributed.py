@@ -3,9 +3,9 @@
 from types import ModuleType
 from typing import Any
 
-from hpcfit.runtime import groups, nesting
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
+from hpcfit.runtime.placement import groups, nesting
 
 
 def watch_group(c10d: ModuleType, hook: InstalledHook) -> None:

@@ -34,7 +34,7 @@ _collate: Any = collate
 _LEAST_BYTES = MIB // 4
 _MOST_SEGMENTS = 16
 # A segment is given up once so many allocations in a row had no use for it.
-_PATIENCE = 16
+_MAX_SKIPS = 16
 
 
 def _tensors_on(storage: Any) -> int:
@@ -101,7 +101,7 @@ class _Segments:
         self.kept = [
             each
             for each in self.kept
-            if each.passed_over < _PATIENCE and (found or each.size == size or not each.is_free())
+            if each.passed_over < _MAX_SKIPS and (found or each.size == size or not each.is_free())
         ]
         if found:
             self._counts.add((self._name, SERVED, ""), 1, int(size * _new_memory_cost()))

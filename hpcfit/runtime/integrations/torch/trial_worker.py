@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.data import dataloader
 
-from hpcfit.caching import descriptors, forking
+from hpcfit.caching.fill import descriptors, forking
 from hpcfit.core import proc
 from hpcfit.core.units import MIB
 from hpcfit.runtime.loaders.base import NoMoreWorkers, WorkerCost

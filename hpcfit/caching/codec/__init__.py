@@ -1,0 +1,1 @@
+"""Turning a sample into bytes, and back."""

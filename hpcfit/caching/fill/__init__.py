@@ -1,0 +1,1 @@
+"""Computing a dataset's samples in forked processes, to fill its cache."""

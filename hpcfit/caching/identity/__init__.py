@@ -1,0 +1,1 @@
+"""Telling one dataset from another, so that only equal ones share a cache."""

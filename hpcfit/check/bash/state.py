@@ -1,0 +1,90 @@
+"""What one shell knows at one point of a script."""
+
+from dataclasses import dataclass, field, replace
+
+from hpcfit.check.bash.syntax import Statement
+from hpcfit.check.bash.text import EMPTY, TASK_RANK, UNKNOWN, Text, Unreadable, at
+
+# A scalar is an array of one, and a variable that is known to be unset an array of none.
+Value = tuple[Text, ...]
+ANYTHING: Value = (at(0, UNKNOWN),)
+
+
+class Budget:
+    """Bounds all the work on one script, whatever loops, recurses or doubles in it."""
+
+    def __init__(self) -> None:
+        self.left = 60_000.0
+
+    def spend(self, steps: float = 1, characters: int = 0) -> None:
+        self.left -= steps + characters / 50
+        if self.left < 0:
+            raise Unreadable("it is too long to follow")
+
+
+@dataclass
+class State:
+    variables: dict[str, Value] = field(default_factory=dict)
+    exported: set[str] = field(default_factory=set)
+    functions: dict[str, Statement] = field(default_factory=dict)
+    arguments: Value | None = None  # None: those given to sbatch
+    name: Text = ANYTHING[0]  # $0
+    exports_all: bool = False
+    sourced: bool = False  # A file that was not read may have set any variable.
+    tested_rank: bool = False  # From here on, tasks may take different ways.
+    leaving: str = ""  # break, continue, return or exit
+
+    def copy(self) -> "State":
+        return replace(
+            self,
+            variables=dict(self.variables),
+            exported=set(self.exported),
+            functions=dict(self.functions),
+        )
+
+    def get(self, name: str) -> Text:
+        value = self.variables.get(name, ANYTHING)
+        return value[0] if value else EMPTY
+
+    def put(self, name: str, *value: Text, export: bool = False) -> None:
+        self.variables[name] = value
+        if export or self.exports_all:
+            self.exported.add(name)
+
+    def restore(self, saved: dict[str, Value | None]) -> None:
+        for name, value in saved.items():
+            self.variables.pop(name, None)
+            if value is not None:
+                self.variables[name] = value
+
+    def environment(self) -> dict[str, Text]:
+        return {name: self.get(name) for name in self.exported if self.variables.get(name, True)}
+
+    def note_test(self, words: list[Text]) -> None:
+        self.tested_rank |= any(TASK_RANK in word.text for word in words)
+
+
+def _common(first: Value | None, second: Value | None) -> Value:
+    if first is second and first is not None:
+        return first
+    if first is None or second is None:
+        return ANYTHING
+    return first if [item.text for item in first] == [item.text for item in second] else ANYTHING
+
+
+def merge(first: State, second: State) -> State:
+    """What holds whichever of two ways the script took."""
+    return State(
+        {
+            name: _common(first.variables.get(name), second.variables.get(name))
+            for name in first.variables | second.variables
+        },
+        first.exported | second.exported,
+        first.functions | second.functions,
+        first.arguments if first.arguments == second.arguments else ANYTHING,
+        first.name,
+        first.exports_all or second.exports_all,
+        first.sourced or second.sourced,
+        first.tested_rank or second.tested_rank,
+        first.leaving,
+    )

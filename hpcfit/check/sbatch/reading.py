@@ -1,0 +1,103 @@
+"""Work out once what a script asks for and what it starts. Every rule reads the result."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from hpcfit.check.bash.options import Options
+from hpcfit.check.bash.outline import Outline
+from hpcfit.check.bash.syntax import parse
+from hpcfit.check.bash.text import Text, Unreadable, numbered
+from hpcfit.check.sbatch.calls import Call
+from hpcfit.check.sbatch.directives import Directives, read_directives
+from hpcfit.check.sbatch.known_options import Release
+from hpcfit.check.sbatch.request import Request, read_request
+from hpcfit.check.sbatch.shell import Shell
+from hpcfit.check.sbatch.trainings import TrainingCall, find_trainings, is_chore
+
+if TYPE_CHECKING:
+    from hpcfit.model.node import Node
+
+_OTHER_LANGUAGE = re.compile(r"#![^\r\n#]{0,200}(python|csh|fish|perl|Rscript|julia|uv run)")
+
+
+class Cluster(NamedTuple):
+    """What is known of where a script will run."""
+
+    node: "Node | None" = None
+    release: Release | None = None
+    local_options: frozenset[str] | None = None  # what sbatch lists, if this is the cluster
+
+
+class Script(NamedTuple):
+    source: str
+    rows: list[str]
+    cluster: Cluster
+    directives: Directives
+    request: Request
+    outline: Outline
+    calls: list[Call]  # in order
+    trainings: list[TrainingCall]
+    others: list[Call]  # neither trainings nor chores: they could do anything
+    traps: Mapping[str, Text]
+    replaced: bool  # The batch shell ends in `exec`.
+    submitted: Mapping[Text, Options]  # scripts that it writes, and their options for sbatch
+    unread: str  # why only the directives were read, if so
+
+    @property
+    def node(self) -> "Node | None":
+        return self.cluster.node
+
+    @property
+    def programs(self) -> list[Call]:
+        """Every call but the chores."""
+        return [*self.others, *(training.call for training in self.trainings)]
+
+
+def read_script(source: str, cluster: Cluster, command_line: Options | None = None) -> Script:
+    text = source.replace("\r\n", "\n")
+    rows, outline, unread = text.split("\n"), Outline(numbered(text)), ""
+    try:
+        outline.scan()
+        comment_lines = {comment.line for comment in outline.comments}
+    except (Unreadable, RecursionError) as error:
+        unread = _reason(error)
+        document = next((line for line, row in enumerate(rows, 1) if "<<" in row), len(rows))
+        comment_lines = set(range(document + 1))
+    directives = read_directives(rows, comment_lines)
+    request = read_request(directives, rows, cluster.node, command_line or Options())
+    shell = Shell(request, cluster.release)
+    try:
+        if _OTHER_LANGUAGE.match(text):
+            unread = "it is not a bash script"
+        if not unread:
+            shell.follow(parse(outline, whole_file=True))
+    except (Unreadable, RecursionError) as error:
+        # Half a script would mislead: the `wait` may be in the other half.
+        unread, shell = _reason(error), Shell(request, cluster.release)
+    trainings = find_trainings(shell.calls, request)
+    known = {id(training.call) for training in trainings}
+    others = [
+        call
+        for call in shell.calls
+        if id(call) not in known and not is_chore(call) and call.name != "wait"
+    ]
+    return Script(
+        source,
+        source.split("\n"),
+        cluster,
+        directives,
+        request,
+        outline,
+        shell.calls,
+        trainings,
+        others,
+        shell.traps,
+        shell.replaced,
+        shell.submitted,
+        unread,
+    )
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, Unreadable) else "it is nested too deeply to follow"

@@ -1,0 +1,37 @@
+"""Locks that show whether a file is in use. A flock ends however its holder does."""
+
+import fcntl
+import os
+from contextlib import suppress
+
+
+def try_lock(fd: int, kind: int) -> bool:
+    """Return False if somebody else holds the lock. A filesystem without locks grants them all."""
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def unlock(fd: int) -> None:
+    """Close a file and give up its lock, even if forked processes still have it open."""
+    with suppress(OSError):
+        fcntl.flock(fd, fcntl.LOCK_UN)
+    os.close(fd)
+
+
+def in_use(path: str) -> bool:
+    try:
+        fd = os.open(path, os.O_RDWR)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    try:
+        return not try_lock(fd, fcntl.LOCK_EX)
+    finally:
+        unlock(fd)
+
+
+def remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)

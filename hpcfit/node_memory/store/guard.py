@@ -1,0 +1,59 @@
+"""A small process that shrinks the store when the job needs the memory.
+
+A thread would not do: workers end with their epoch, and a training that allocates holds the GIL.
+The guard lives as long as the store has something to give, and holds a lock to show that it does.
+"""
+
+import os
+import sys
+import time
+from contextlib import suppress
+
+from hpcfit.core.cgroups import usable_memory
+from hpcfit.core.units import GIB
+from hpcfit.node_memory.store import shards
+from hpcfit.node_memory.store.headroom import headrooms
+
+LOCK = "guard"
+# It looks again before a training that allocates this fast could use up what is free.
+_BYTES_PER_SECOND = 32 * GIB
+_LEAST_SECONDS, _MOST_SECONDS = 0.01, 0.25
+# The shell detaches it, so the training has no new child, and shields it from the job's signals.
+_DETACH = 'trap "" INT USR1 USR2; exec 3<&0; "$@" <&3 3<&- &'
+_MAIN = f"import sys; sys.path[:0] = sys.argv[1:2]; from {__name__} import run; run(sys.argv[2])"
+_LIBRARY = os.path.abspath(__file__).rsplit("/", __name__.count(".") + 1)[0]
+
+
+def start_unless_running(folder: str) -> None:
+    if (lock := shards.try_to_lock(f"{folder}/{LOCK}")) is None:
+        return
+    try:
+        import subprocess
+
+        python = [sys.executable, "-S", "-c", _MAIN, _LIBRARY, os.path.abspath(folder)]
+        silent = subprocess.DEVNULL  # Or whoever reads the job's output would wait for it.
+        command = ["/bin/sh", "-c", _DETACH, "sh", *python]
+        subprocess.run(command, stdin=lock, stdout=silent, stderr=silent, cwd="/", check=True)
+    finally:
+        os.close(lock)
+
+
+def give_back_if_short(folder: str, memory: int) -> float:
+    """Return the seconds until the next look."""
+    found = headrooms(folder, memory)
+    if short := [-each.spare for each in found if each.free < each.reserve]:
+        stored = sum(header.stored_bytes for header in shards.read_headers(folder))
+        shards.cut(folder, max(short) / max(1, stored))
+    seconds = min(each.free for each in found) / _BYTES_PER_SECOND
+    return min(max(seconds, _LEAST_SECONDS), _MOST_SECONDS)
+
+
+def run(folder: str) -> None:
+    with suppress(FileNotFoundError):  # The job has ended.
+        while True:
+            memory, until = usable_memory(), time.monotonic() + 1
+            while time.monotonic() < until:
+                time.sleep(give_back_if_short(folder, memory))
+            headers = shards.read_headers(folder)
+            if any(h.given_back for h in headers) and not any(h.stored_bytes for h in headers):
+                return

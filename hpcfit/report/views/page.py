@@ -1,0 +1,76 @@
+"""The report as one HTML page that loads nothing and runs nothing."""
+
+import shlex
+from collections import defaultdict
+from typing import NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from hpcfit.core.cpulist import parse_cpus
+from hpcfit.core.units import format_time
+from hpcfit.render.templates import TEMPLATES
+from hpcfit.report.ranks import RankSummary
+from hpcfit.report.summary import Report, printable
+from hpcfit.report.views.charts import charts
+
+_MOST_HOSTS = 8
+_MOST_RANKS = 16
+
+
+class HostMap(NamedTuple):
+    host: str
+    cpus: list[int]
+    masks: list[tuple[RankSummary, set[int]]]
+    more: int
+
+
+def _distinct_ranks(ranks: list[RankSummary], chosen: RankSummary | None) -> list[RankSummary]:
+    """Packed runs take turns on the same CPUs, and one stands for them all."""
+    if len(ranks) <= _MOST_RANKS:
+        return ranks
+    masks: dict[tuple[str, str | None, int], RankSummary] = {}
+    for rank in ranks:
+        key = (rank.cpus, rank.gpu, rank.rank)
+        if key not in masks or rank is chosen:
+            masks[key] = rank
+    return list(masks.values())
+
+
+def _core_maps(report: Report) -> tuple[list[HostMap], int]:
+    """The maps, that of the verdict's host first, and the number of hosts left out."""
+    chosen = report.chosen.rank
+    by_host = defaultdict(list)
+    for rank in report.job.ranks:
+        by_host[rank.location.host].append(rank)
+    hosts = sorted(by_host, key=lambda host: not (chosen and chosen.location.host == host))
+    maps = []
+    for host in hosts[:_MOST_HOSTS]:
+        ranks = by_host[host]
+        masks = [
+            (rank, set(parse_cpus(rank.cpus)))
+            for rank in _distinct_ranks(ranks, chosen)[:_MOST_RANKS]
+        ]
+        node = report.job.nodes.get(ranks[0].location)
+        cpus = set(parse_cpus(node.cpus if node else "")).union(*(cpus for _, cpus in masks))
+        maps.append(HostMap(host, sorted(cpus), masks, len(ranks) - len(masks)))
+    return maps, len(hosts) - len(maps)
+
+
+def as_html(report: Report) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    maps, more_hosts = _core_maps(report)
+    return environment.get_template("report.html.j2").render(
+        report=report,
+        command=shlex.join(report.job.plan.command) if report.job.plan else "",
+        charts=charts(report.chosen),
+        maps=maps,
+        more_hosts=more_hosts,
+        format_time=format_time,
+    )
