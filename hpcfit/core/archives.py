@@ -1,4 +1,4 @@
-"""The archives that staging unpacks, known by their names' endings."""
+"""The archive formats that staging unpacks, recognised by their file extensions."""
 
 ARCHIVE_ENDINGS = {
     "tar": (".tar",),

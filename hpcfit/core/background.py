@@ -1,4 +1,4 @@
-"""Threads of hpcfit's own in a training's process."""
+"""Background threads that hpcfit starts in the training process."""
 
 import _thread
 import signal
@@ -6,10 +6,14 @@ from collections.abc import Callable
 
 
 def start_unlisted_thread(work: Callable[[], None]) -> None:
-    """Start a daemon thread that `threading` does not list, since scripts wait for all it lists."""
+    """Start a daemon thread that is hidden from `threading`.
+
+    Some scripts wait for every thread that `threading` lists.
+    """
 
     def run() -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # They are the training's.
+        # Leave all signals to the training's threads.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         work()
 
     _thread.start_new_thread(run, ())

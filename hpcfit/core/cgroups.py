@@ -8,7 +8,10 @@ from hpcfit.core.topology import allowed_cpus, read_cores
 
 
 def cgroup_folders(controller: str, root: str = "") -> list[str]:
-    """This process's group and its ancestors, innermost first: each can hold a limit."""
+    """Return the folders of this process's cgroup and its ancestors, innermost first.
+
+    Each of them can set a limit.
+    """
     folders = []
     for line in read_text(f"{root}/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -21,7 +24,7 @@ def cgroup_folders(controller: str, root: str = "") -> list[str]:
 
 
 def cpu_quota(root: str = "") -> float | None:
-    """The CPUs' worth of time that a quota allows, as `docker --cpus` sets it."""
+    """Return the CPU quota as a number of CPUs, as `docker --cpus` sets it, or None."""
     quotas = []
     for folder in cgroup_folders("cpu", root):
         fields = read_text(f"{folder}/cpu.max").split() or [
@@ -33,13 +36,13 @@ def cpu_quota(root: str = "") -> float | None:
 
 
 def usable_cores(root: str = "") -> int:
-    """Physical cores that this process can keep busy, given its mask and any quota."""
+    """Count the physical cores that this process can use, given its affinity mask and CPU quota."""
     cores = len(read_cores(allowed_cpus(), root))
     return max(1, min(cores, int(cpu_quota(root) or cores)))
 
 
 def usable_memory(root: str = "") -> int:
-    """Bytes of RAM that this process's group may use."""
+    """Return the bytes of RAM that this process's cgroup may use."""
     total = proc.system_memory(root).get("MemTotal")
     limits = [total] if total else []
     for folder in cgroup_folders("memory", root):

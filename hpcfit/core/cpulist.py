@@ -8,7 +8,7 @@ MAX_CPUS = 16384
 
 
 def parse_cpus(text: str) -> tuple[int, ...]:
-    """The sorted ids in a list. A range may have a stride, as in 0-62:2."""
+    """Parse a CPU list into sorted ids. A range may have a stride, as in 0-62:2."""
     cpus: set[int] = set()
     listed = 0
     for part in filter(None, (part.strip() for part in text.split(","))):
@@ -30,7 +30,7 @@ def parse_cpus(text: str) -> tuple[int, ...]:
 
 
 def format_cpus(cpus: Iterable[int]) -> str:
-    """The ids as ranges; `parse_cpus` and taskset read it."""
+    """Format CPU ids as ranges, in the form that `parse_cpus` and taskset read."""
     ranges: list[list[int]] = []
     for cpu in sorted(set(cpus)):
         if ranges and ranges[-1][1] == cpu - 1:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 MAX_WORKERS = 32
 MOST_IO_WORKERS = 2 * MAX_WORKERS
-"""For workers that mostly wait for storage."""
+"""The limit on workers that mostly wait for storage."""
 
 
 class Core(NamedTuple):
@@ -18,7 +18,7 @@ class Core(NamedTuple):
 
 
 def default_workers(cores: int, *, gpu: bool) -> int:
-    """DataLoader workers for a process that has this many cores."""
+    """Return the default number of DataLoader workers for a process with this many cores."""
     if not gpu:
         return min(cores // 4, MAX_WORKERS)
     return min(cores - 1 if cores >= 4 else cores, MAX_WORKERS)
@@ -73,7 +73,7 @@ def _near_gpus(
         # Domains are numbered like the leaves of a tree, so XOR pairs 2 with 3, not with 1.
         return int(sockets.get(numa_node) != sockets[domain]), numa_node ^ domain
 
-    # Nearest pairs first, so that nobody takes the cores that are next to somebody else.
+    # Assign the nearest pairs first, so that no process takes cores that are nearer to another.
     pairs = sorted(
         (distance(numa_node, domain), process, domain)
         for process, numa_node in enumerate(gpu_numa_nodes)
@@ -86,6 +86,9 @@ def _near_gpus(
 
 
 def loader_arguments(workers: int, *, gpu: bool, prefetch: int = 2) -> dict[str, int]:
-    """Keyword arguments for a DataLoader. Without workers it refuses a prefetch factor."""
+    """Return a DataLoader's keyword arguments.
+
+    A DataLoader without workers refuses a prefetch factor, so that is left out.
+    """
     arguments = {"num_workers": workers, "pin_memory": gpu, "persistent_workers": workers > 0}
     return {**arguments, "prefetch_factor": prefetch} if workers else arguments

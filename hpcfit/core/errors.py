@@ -1,4 +1,4 @@
-"""The one error that users' input raises."""
+"""The exception for invalid user input."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,7 @@ class InputError(ValueError):
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that a misspelt word most likely meant."""
+    """Return the choice that a misspelt word most likely meant, or None."""
     from difflib import get_close_matches
 
     matches = get_close_matches(word, list(choices), n=1, cutoff=0.7)
@@ -27,4 +27,4 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 class NothingToResumeError(InputError):
-    """Every run has succeeded."""
+    """There is nothing to resume, because every run has succeeded."""

@@ -1,12 +1,13 @@
-"""How many workers and cores it takes to feed a trainer.
+"""How many workers and cores it takes to keep a trainer supplied with batches.
 
-The solver, the report, tune and the running job all ask here.
+The solver, the report, tune and the running job all use these rules.
 """
 
 import math
 from typing import NamedTuple
 
-# Below this share of waiting, loading is CPU work, and more workers than cores cannot help.
+# If loading waits for less than this share of its time, it is CPU-bound, and more workers than
+# cores cannot help.
 WAITS_ON_IO = 0.15
 
 
@@ -23,14 +24,14 @@ class BatchCosts(NamedTuple):
         return self.load_cpu < (1 - WAITS_ON_IO) * self.load_wall
 
     def period(self, workers: float, cores: int) -> float:
-        """The least time from one step to the next."""
+        """Return the shortest possible time from one step to the next."""
         if not workers:
             return self.load_wall + self.step_wall
         shared = (self.load_cpu + self.step_cpu) / cores
         return max(self.step_wall, self.load_wall / workers, shared)
 
     def workers_needed(self, margin: float = 1) -> int:
-        """Workers that deliver a batch in the time of a step, if each has the CPU that it wants."""
+        """Return how many workers deliver one batch per step, if none has to wait for a CPU."""
         return math.ceil(margin * self.load_wall / self.step_wall)
 
     def loading_cores_needed(self) -> int:

@@ -8,7 +8,7 @@ FilePath = str | os.PathLike[str]
 
 
 def read_text(path: FilePath) -> str:
-    """A kernel file's content, or nothing if it cannot be read."""
+    """Return a kernel file's content, or an empty string if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode(errors="replace").strip()
@@ -17,7 +17,7 @@ def read_text(path: FilePath) -> str:
 
 
 def read_fields(path: FilePath, separator: str = ":") -> dict[str, str]:
-    """The `name: value` lines of a kernel file. Of a repeated name, the last value counts."""
+    """Parse the `name: value` lines of a kernel file. A repeated name keeps its last value."""
     pairs = (line.partition(separator) for line in read_text(path).splitlines())
     return {name.strip(): value.strip() for name, _, value in pairs}
 
@@ -30,7 +30,7 @@ def list_folder(path: FilePath) -> list[str]:
 
 
 def tail(path: FilePath, lines: int, most_bytes: int = 65536) -> str:
-    """The last lines of a log, or nothing if it cannot be read."""
+    """Return the last lines of a log, or an empty string if it cannot be read."""
     try:
         with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - most_bytes))
@@ -54,13 +54,13 @@ def replace_file(path: FilePath, content: bytes) -> None:
 
 
 def decode_text(content: bytes, errors: str = "replace") -> str:
-    """A file that somebody saved, in UTF-8, UTF-16 or UTF-32."""
+    """Decode a user's text file, which may be in UTF-8, UTF-16 or UTF-32."""
     return content.decode(json.detect_encoding(content), errors)
 
 
 def back_up(path: str | os.PathLike[str]) -> str:
     """Copy a file to NAME.bak, or to NAME.bak.1 and so on if that is taken, and return the name."""
-    import shutil  # A rank imports this module as it starts, and never gets here.
+    import shutil  # Imported late, since every rank loads this module and none calls this.
 
     backup, number = f"{path}.bak", 0
     while os.path.lexists(backup):

@@ -16,13 +16,13 @@ class Gpu(NamedTuple):
 
 
 def pci_domain(bus_id: str, root: str = "") -> int | None:
-    """The NUMA domain of a PCI device."""
+    """Return the NUMA domain of a PCI device, or None if it is unknown."""
     text = read_text(f"{root}/sys/bus/pci/devices/{bus_id.lower()}/numa_node")
-    return int(text) if text.isdigit() else None  # -1: the firmware does not say
+    return int(text) if text.isdigit() else None  # -1 means that the firmware does not say.
 
 
 def nvidia_gpus(root: str = "") -> dict[str, Gpu]:
-    """Every NVIDIA GPU of the machine by its device file, also those that a cgroup hides."""
+    """Map device files to the machine's NVIDIA GPUs, including those that a cgroup hides."""
     gpus = {}
     folder = f"{root}/proc/driver/nvidia/gpus"
     for bus_id in list_folder(folder):
@@ -35,10 +35,11 @@ def nvidia_gpus(root: str = "") -> dict[str, Gpu]:
 
 
 def accessible_gpus(root: str = "") -> list[Gpu]:
-    """The GPUs whose device files this process may open, in the order that numbers them."""
+    """Return the GPUs whose device files this process may open, in device index order."""
     gpus = [gpu for device, gpu in nvidia_gpus(root).items() if os.access(device, os.R_OK)]
     if gpus:
-        return gpus  # An AMD processor's built-in graphics beside them are not for training.
+        # Next to NVIDIA GPUs, an AMD processor's integrated graphics are not for training.
+        return gpus
     folder = f"{root}/sys/class/kfd/kfd/topology/nodes"
     for name in sorted(filter(str.isdigit, list_folder(folder)), key=int):
         info = read_fields(f"{folder}/{name}/properties", " ")
@@ -53,7 +54,7 @@ def accessible_gpus(root: str = "") -> list[Gpu]:
 
 
 def listed_devices(text: str) -> list[str]:
-    """The entries of a *_VISIBLE_DEVICES value. Drivers stop at the first invalid one."""
+    """Split a *_VISIBLE_DEVICES value, stopping at the first invalid entry as the drivers do."""
     entries = []
     for entry in (entry.strip() for entry in text.split(",")):
         if not (entry.isdecimal() or entry.startswith(("GPU-", "MIG-"))):
@@ -63,7 +64,7 @@ def listed_devices(text: str) -> list[str]:
 
 
 def device_variables(vendor: str, env: Mapping[str, str]) -> list[str]:
-    """The variables in force that select GPUs, in the order in which the driver applies them."""
+    """Return the GPU-selecting variables that are set, in the order the driver applies them."""
     if vendor != "amd":
         return [name for name in ["CUDA_VISIBLE_DEVICES"] if name in env]
     second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in env else "CUDA_VISIBLE_DEVICES"
@@ -71,7 +72,7 @@ def device_variables(vendor: str, env: Mapping[str, str]) -> list[str]:
 
 
 def visible_gpus(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
-    """The GPUs as torch numbers them. A MIG slice has no known place."""
+    """Return the visible GPUs in torch's order. A MIG slice's NUMA domain is unknown."""
     visible = list(gpus)
     for name in device_variables(gpus[0].vendor, env) if gpus else ():
         chosen = []

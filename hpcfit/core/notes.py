@@ -15,7 +15,7 @@ class Note(NamedTuple):
 
 
 warning_keepers: list[Callable[[str], None]] = []
-"""Each gets every warning, and must not raise."""
+"""Callbacks that are called with every warning. They must not raise."""
 
 
 def say(message: str) -> None:

@@ -1,4 +1,4 @@
-"""What Linux says of processes and memory in /proc. A process that has ended gives empty values."""
+"""Reading process and memory data from /proc. A process that has ended gives empty values."""
 
 import os
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class ProcessStatus(NamedTuple):
     state: str = ""
     parent: int = 0
     cpu_ticks: int = 0
-    """Its own, and those of the children that it has waited for."""
+    """The CPU ticks of the process and of the children that it has waited for."""
 
 
 def status(pid: Pid) -> ProcessStatus:
@@ -24,12 +24,12 @@ def status(pid: Pid) -> ProcessStatus:
 
 
 def parents() -> dict[int, int]:
-    """The parent of every process."""
+    """Map the id of every process to its parent's id."""
     return {int(pid): status(pid).parent for pid in list_folder("/proc") if pid.isdigit()}
 
 
 def threads(pid: Pid = "self") -> list[int]:
-    """Thread ids, oldest first."""
+    """Return a process's thread ids, oldest first."""
     try:
         return list(map(int, os.listdir(f"/proc/{pid}/task")))
     except OSError:
@@ -37,7 +37,7 @@ def threads(pid: Pid = "self") -> list[int]:
 
 
 def lists_children() -> bool:
-    """Whether this kernel has what `children` reads."""
+    """Return whether this kernel provides the /proc files that `children` reads."""
     return os.path.exists("/proc/thread-self/children")
 
 
@@ -60,18 +60,18 @@ def named(pid: Pid) -> str:
 
 
 def environment(pid: Pid) -> dict[str, str]:
-    """The variables that the process was started with."""
+    """Return the environment that the process was started with."""
     pairs = (entry.partition("=") for entry in read_text(f"/proc/{pid}/environ").split("\0"))
     return {name: value for name, _, value in pairs if name}
 
 
 def mappings(pid: Pid) -> str:
-    """A line for each mapping, which ends in the path of its file."""
+    """Return the process's memory map: one line per mapping, ending in the mapped file's path."""
     return read_text(f"/proc/{pid}/maps")
 
 
 def wait_channel(pid: Pid) -> str:
-    """The kernel function in which the process sleeps. Empty where the kernel hides it."""
+    """Return the kernel function in which the process sleeps, or "" if the kernel hides it."""
     return read_text(f"/proc/{pid}/wchan").removeprefix("0")
 
 
@@ -80,13 +80,16 @@ def open_descriptors() -> list[int]:
 
 
 def scheduled_seconds(pid: Pid, thread: int) -> tuple[float, float]:
-    """How long a thread has run, and has waited for a CPU. 0 where the kernel does not count."""
+    """Return the seconds that a thread has run, and the seconds it has waited for a CPU.
+
+    Both are 0 if the kernel does not count them.
+    """
     fields = read_text(f"/proc/{pid}/task/{thread}/schedstat").split()
     return (int(fields[0]) / 1e9, int(fields[1]) / 1e9) if fields else (0.0, 0.0)
 
 
 def busy_seconds() -> dict[int, float]:
-    """How long each CPU has worked, by its id."""
+    """Map each CPU id to the seconds that the CPU has been busy."""
     rows = (line.split() for line in read_text("/proc/stat").splitlines() if line[:3] == "cpu")
     tick = os.sysconf("SC_CLK_TCK")
     user, nice, system, steal = 1, 2, 3, 8
@@ -103,12 +106,15 @@ def _sizes(path: str) -> dict[str, int]:
 
 
 def process_memory(pid: Pid) -> dict[str, int]:
-    """Bytes by kind, such as `Pss` and `Private_Dirty`."""
+    """Return a process's memory in bytes by kind, such as `Pss` and `Private_Dirty`."""
     return _sizes(f"/proc/{pid}/smaps_rollup")
 
 
 def system_memory(root: str = "") -> dict[str, int]:
-    """Bytes by kind, such as `MemTotal`. `root` points tests at a recorded machine."""
+    """Return the system's memory in bytes by kind, such as `MemTotal`.
+
+    `root` points tests at a recorded machine.
+    """
     return _sizes(f"{root}/proc/meminfo")
 
 
@@ -117,7 +123,7 @@ def boot_id() -> str:
 
 
 def filesystem_type(device: int) -> str:
-    """Such as `ext4`, for a file's `st_dev`. Empty if no mount has that device."""
+    """Return the filesystem type, such as `ext4`, for a file's `st_dev`, or "" if none matches."""
     number = f"{os.major(device)}:{os.minor(device)}"
     for line in read_text("/proc/self/mountinfo").split("\n"):
         mount, _, filesystem = line.partition(" - ")

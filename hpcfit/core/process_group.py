@@ -1,4 +1,4 @@
-"""The adapter for torch.distributed, which has no public way to a group's store or timeout."""
+"""The adapter for torch.distributed, which has no public API for a group's store or timeout."""
 
 import sys
 from contextlib import suppress
@@ -6,19 +6,19 @@ from typing import Any
 
 
 def process_group() -> Any:
-    """`torch.distributed` once the training has formed its group, else None. Imports nothing."""
+    """Return `torch.distributed` if a process group exists, else None. It never imports torch."""
     distributed = sys.modules.get("torch.distributed")
     formed = distributed and distributed.is_available() and distributed.is_initialized()
     return distributed if formed else None
 
 
 def group_store() -> Any:
-    """The key-value store through which the ranks met."""
+    """Return the key-value store that the ranks used for their rendezvous."""
     return process_group().distributed_c10d._get_default_store()
 
 
 def shortest_timeout() -> float | None:
-    """Seconds after which a collective of any group gives up, where torch tells."""
+    """Return the shortest collective timeout of any group in seconds, or None if torch hides it."""
     timeouts = []
     with suppress(AttributeError):
         for group in process_group().distributed_c10d._world.pg_map:

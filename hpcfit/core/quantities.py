@@ -38,7 +38,7 @@ def _scaling(operation: Callable[..., Any], reflected: bool = False) -> Any:
 
 class Quantity:
     conversions: tuple[int, ...]
-    """Dividing by one of these gives a larger unit."""
+    """Dividing by one of these converts to a larger unit, so the result is a plain number."""
 
     @staticmethod
     def of(number: float) -> Any:

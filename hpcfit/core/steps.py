@@ -1,6 +1,6 @@
 """What a training step is, and which of a process's loaders it trains from.
 
-The report, tune and the running job all ask here.
+The report, tune and the running job all use these definitions.
 """
 
 from collections.abc import Mapping
@@ -19,14 +19,14 @@ class Step(NamedTuple):
     other_wait: float
     """Seconds spent waiting for other loaders meanwhile, as in zip(first, second)."""
     compute: float
-    """The rest of its seconds."""
+    """The remaining seconds of the step."""
     compute_cpu: float
-    """CPU seconds of that rest. They are only measured under `hpcfit tune`."""
+    """The CPU seconds used during `compute`. They are only measured under `hpcfit tune`."""
     with_gradients: bool
     learned: bool
-    """It ran an optimizer or a backward pass."""
+    """Whether the step ran an optimizer or a backward pass."""
     left_epoch: bool = False
-    """It ended with the start of another epoch, as after `break` or a look at one batch."""
+    """Whether a new epoch cut the step off, as happens after `break` or a look at one batch."""
 
     @property
     def seconds(self) -> float:
@@ -58,9 +58,10 @@ class StepTotals(NamedTuple):
 
 
 def training_loader(loaders: Mapping[_Key, StepTotals]) -> _Key | None:
-    """The loader whose steps learn.
+    """Return the key of the loader whose steps update the model.
 
-    Failing that, validation is what runs without gradients, in order, or for less time.
+    If that does not decide it, a loader is taken for validation when it runs without gradients,
+    does not shuffle, or runs for less time.
     """
     stepped = {key: totals for key, totals in loaders.items() if totals.steps and totals.seconds}
     longest = max((totals.seconds for totals in stepped.values()), default=0)
@@ -68,7 +69,7 @@ def training_loader(loaders: Mapping[_Key, StepTotals]) -> _Key | None:
 
     def likeness(key: _Key) -> tuple[float, ...]:
         totals = stepped[key]
-        # Loaders that are read in step have the same steps; the one waited for matters.
+        # Loaders that are read together have the same steps, so prefer the one with more waiting.
         in_step = totals.seconds > 0.8 * longest
         return (
             totals.learning_steps > most_learning / 20,

@@ -6,10 +6,10 @@ from typing import NamedTuple
 class Pool(NamedTuple):
     variable: str
     libraries: tuple[str, ...] = ()
-    """Parts of the paths of the libraries that have the pool."""
+    """Substrings that identify the paths of the libraries with this pool."""
 
 
-# torch's own pool follows these two, and MKL's wins.
+# torch sizes its own pool from these two variables, and MKL_NUM_THREADS takes precedence.
 TRAINER_POOLS = (
     Pool("OMP_NUM_THREADS", ("libgomp", "libiomp", "libomp")),
     Pool("MKL_NUM_THREADS", ("libmkl",)),
@@ -33,14 +33,14 @@ LOADER_VARIABLES = tuple(pool.variable for pool in LOADER_POOLS)
 # Any of these pins the main thread to one CPU on `import torch`, and workers inherit that.
 BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY")
 
-# torch's own cap.
+# torch itself uses at most this many compile threads.
 _MOST_COMPILE_THREADS = 32
 
 
 def pool_limits(
     cores: int, workers: int, trainer_threads: int, loader_threads: int
 ) -> dict[str, str]:
-    """The variables that hold one process's pools to its cores."""
+    """Return the environment variables that limit one process's thread pools to its cores."""
     values = {
         **dict.fromkeys(TRAINER_VARIABLES, trainer_threads),
         **dict.fromkeys(LOADER_VARIABLES, loader_threads),

@@ -9,12 +9,12 @@ from hpcfit.core.files import list_folder, read_text
 
 
 def allowed_cpus() -> tuple[int, ...]:
-    """The CPUs that this process may run on."""
+    """Return the CPUs that this process may run on."""
     return tuple(sorted(os.sched_getaffinity(0)))
 
 
 def numa_domains(root: str = "") -> dict[int, tuple[int, ...]]:
-    """The CPU ids of each NUMA domain that has any."""
+    """Map each NUMA domain that has CPUs to their ids."""
     folder = f"{root}/sys/devices/system/node"
     domains = {
         int(name[4:]): parse_cpus(read_text(f"{folder}/{name}/cpulist"))

@@ -32,7 +32,10 @@ def _tidy(text: str) -> str:
 
 
 def parse_size(text: str) -> int:
-    """Bytes. Every suffix is binary, as in Slurm: 1G, 1GB and 1GiB are the same."""
+    """Parse a size into bytes.
+
+    Every suffix is binary, as in Slurm: 1G, 1GB and 1GiB are the same.
+    """
     text = _tidy(text)
     if re.fullmatch(_NUMBER, text):
         raise InputError(f"{text} has no unit", f"write {text}G or {text}M, whichever you mean")
@@ -43,20 +46,20 @@ def parse_size(text: str) -> int:
 
 
 def format_size(size: float) -> str:
-    """Rounded for reading: 500G, 1.5T, 64M."""
+    """Format a size, rounded for reading: 500G, 1.5T, 64M."""
     unit = next((unit for unit in "TGMK" if size >= _SIZE_UNITS[unit]), "B")
     value = size / _SIZE_UNITS[unit]
     return f"{round(value, 0 if value >= 100 else 1):g}{unit}"
 
 
 def exact_size(size: int) -> str:
-    """A size in the largest unit that loses nothing: 500G, 500000M."""
+    """Format a size in the largest unit that needs no rounding: 500G, 500000M."""
     unit = next(unit for unit in "TGMKB" if size % _SIZE_UNITS[unit] == 0)
     return f"{size // _SIZE_UNITS[unit]}{unit}"
 
 
 def parse_seconds(text: str) -> float | None:
-    """Seconds in a duration with units (90s, 1h30m, 2 days), or None if it is not one."""
+    """Parse a duration with units (90s, 1h30m, 2 days) into seconds, or return None."""
     text = _tidy(text).lower()
     position, total = 0, 0.0
     while position < len(text):
@@ -68,7 +71,7 @@ def parse_seconds(text: str) -> float | None:
 
 
 def parse_time(text: str) -> int:
-    """Seconds in a time limit, written with units or in any form of Slurm's. 0 is unlimited."""
+    """Parse a time limit, with units or in any Slurm format, into seconds. 0 means unlimited."""
     text = _tidy(text)
     if text.lower() in ("infinite", "unlimited"):
         return 0
@@ -84,14 +87,14 @@ def parse_time(text: str) -> int:
 
 
 def slurm_time(seconds: int) -> str:
-    """D-HH:MM:SS, or HH:MM:SS below a day."""
+    """Format seconds as D-HH:MM:SS, or as HH:MM:SS if they are less than a day."""
     days, rest = divmod(seconds, 86400)
     clock = f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
     return f"{days}-{clock}" if days else clock
 
 
 def format_time(seconds: float) -> str:
-    """Rounded for reading: 19.4 days, 12 h, 90 s, 4.2 ms."""
+    """Format a duration, rounded for reading: 19.4 days, 12 h, 90 s, 4.2 ms."""
     for unit, length, least in (("days", 86400, 3), ("h", 3600, 1), ("min", 60, 2), ("s", 1, 1)):
         if seconds >= length * least:
             return f"{round(seconds / length, 1):,g} {unit}"

@@ -1,4 +1,4 @@
-"""Ending a process's trainings if that process is killed, and so cannot do it itself."""
+"""A watchdog that ends the trainings of a process that was killed before it could end them."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from hpcfit.core import proc
 
 
 def close_inherited_files(keep: int = -1) -> None:
-    """srun and pipes wait for every holder of their output."""
+    """Close inherited descriptors, since srun and pipes wait until every holder has done so."""
     null = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(null, standard)
@@ -22,7 +22,10 @@ def close_inherited_files(keep: int = -1) -> None:
 
 @contextmanager
 def watchdog(variable: str, grace: float) -> Iterator[dict[str, str]]:
-    """Gives the variable that marks the processes to end. They get `grace` seconds to save."""
+    """Start a watchdog that ends the marked processes if this process dies.
+
+    Yield the environment variable that marks them. They get `grace` seconds to save.
+    """
     mark = f"{os.getpid()}.{os.urandom(4).hex()}"
     waited_on, held = os.pipe()
     if (child := os.fork()) == 0:
@@ -30,7 +33,7 @@ def watchdog(variable: str, grace: float) -> Iterator[dict[str, str]]:
             os.setsid()
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             close_inherited_files(keep=waited_on)
-            os.read(waited_on, 1)  # It returns once the other end has no holder.
+            os.read(waited_on, 1)  # This returns once the parent's end of the pipe is closed.
             _end_marked(variable, mark, grace)
         finally:
             os._exit(0)

@@ -2,6 +2,6 @@
 
 
 def count(number: int, noun: str) -> str:
-    """`1 core`, `4 cores`, `2 processes`."""
+    """Format a number with its noun: `1 core`, `4 cores`, `2 processes`."""
     plural = "es" if noun.endswith(("s", "ch")) else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"

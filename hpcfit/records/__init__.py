@@ -1,1 +1,1 @@
-"""What a job is told and what it writes: typed records, file names and variables."""
+"""A job's inputs and outputs: typed records, file names and environment variables."""

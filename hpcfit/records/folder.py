@@ -9,21 +9,23 @@ from hpcfit.records.formats import OnDamage
 from hpcfit.records.plan import PLAN, JobPlan
 from hpcfit.records.status import MESSAGES, RUN_STATUS, STATUS, SWEEP, Messages, RunStatus, Sweep
 
-# Beside the jobs' folders.
+# These folders are next to the job folders.
 LIBRARY_FOLDER = "lib"
 TUNE_FOLDER = "tune"
-# In a job's own folder below `lib`, with its plan and its list of runs.
+# These files are in the job's subfolder of `lib`, with its plan and its list of runs.
 RUNTIME_SCRIPT = "runtime.sh"
 TASK_SCRIPT = "task.sh"
-# In the job's folder on a node, with a process id after it: one for each task.
+# Each task leaves a file in the job's node folder, named with this prefix and its process id.
 TASK_MARK = "pid."
-# In the same folder: each Python of a script of the user's own holds a shared lock on it.
+# Under `hpcfit env`, each Python holds a shared lock on this file in the node folder.
 USERS_LOCK = "users"
-# There too: a task has got SIGTERM; it began a preempted job's grace time; it ends the job.
+# These files in the node folder mean that a task has received SIGTERM, that the signal began a
+# preempted job's grace time, and that the signal ends the job.
 TERM_MARKS = {"asked": "term", "grace": "term.grace", "final": "term.final"}
-# Beside a staged copy: the order in which its source lists each folder.
+# This folder, next to a staged copy, records the order in which the source lists each folder.
 ORDER_FOLDER = "listings"
-# After the name of an attempt's stop file. It holds the Unix time at which the grace time ends.
+# This suffix follows the name of an attempt's stop file. The file so named holds the Unix time at
+# which the grace time ends.
 PREEMPTED_SUFFIX = ".preempted"
 
 _SLURM_ENDINGS = {"TIME LIMIT": "TIMEOUT", "NODE FAILURE": "NODE_FAIL", "PREEMPTION": "PREEMPTED"}
@@ -51,7 +53,7 @@ class JobFolder(NamedTuple):
 
     @property
     def job(self) -> str:
-        """The job's keys as the user gave them, but for a list of runs."""
+        """The file with the job's settings as the user gave them, except for a list of runs."""
         return self._file("job.json")
 
     @property
@@ -70,7 +72,7 @@ class JobFolder(NamedTuple):
         return self._file(f"{_of('status', element)}.json")
 
     def requeued(self, element: Element = None) -> str:
-        """Exists while the job waits for its next attempt."""
+        """A marker file that exists while the job waits for its next attempt."""
         return self._file(_of("requeued", element))
 
     def stop(self, element: Element, attempt: str) -> str:
@@ -91,31 +93,34 @@ class JobFolder(NamedTuple):
         return self._file("runs", f"{index}.log")
 
     def run_saved(self, index: int) -> str:
-        """The run has saved, and asks to be requeued."""
+        """A marker file that says that the run has saved and asks to be requeued."""
         return self._file("runs", f"{index}.saved")
 
     def run_warned(self, index: int) -> str:
-        """The run was told to stop."""
+        """A marker file that says that the run was asked to stop."""
         return self._file("runs", f"{index}.saved.due")
 
     def run_began(self, index: int) -> str:
-        """The run has got its first batch."""
+        """A marker file that says that the run has received its first batch."""
         return self._file("runs", f"{index}.began")
 
     def run_dir(self, index: int | str) -> str:
-        """The training's own, for its results. One that is not packed has the index 0."""
+        """The folder for a training's results. A training that is not packed has the index 0."""
         return self._file(f"run-{index}")
 
     def first_weights(self, index: int) -> str:
-        """Some of the weights that the latest attempt began with."""
+        """The file with a sample of the weights that the latest attempt began with."""
         return self._file("records", f"weights-{index}")
 
     def training_began(self, index: int) -> str:
-        """Its time is when nnU-Net began afresh, so a later checkpoint is this job's."""
+        """A marker file whose mtime is when nnU-Net started from scratch.
+
+        Any later checkpoint belongs to this job.
+        """
         return self._file("records", f"began-{index}")
 
     def checkpoint_link(self, index: int, fit: int) -> str:
-        """A link to what hpcfit saved of a Lightning script's first, second, … call of `fit`."""
+        """A link to the checkpoint that hpcfit saved in a Lightning script's nth `fit` call."""
         return self._file("records", f"checkpoint-{index}-{fit}")
 
     def writer(self, digest: str) -> str:
@@ -124,7 +129,7 @@ class JobFolder(NamedTuple):
 
     @property
     def written_to_data(self) -> str:
-        """The files that the training wrote into its staged data."""
+        """The folder for the files that the training wrote into its staged data."""
         return self._file("written-to-data")
 
     @property
@@ -146,7 +151,7 @@ class JobFolder(NamedTuple):
         return self._file("records")
 
     def record(self, writer: str, host: str, attempt: int, pid: int) -> str:
-        """`writer` is `node`, `rank-N` or `run-N`."""
+        """The path of a measurement record. `writer` is `node`, `rank-N` or `run-N`."""
         return self._file("records", f"{writer}.{host.replace('/', '%2F')}.{attempt}.{pid}.json")
 
     @property
@@ -155,34 +160,34 @@ class JobFolder(NamedTuple):
 
     @property
     def tune_progress(self) -> str:
-        """What a script that ended by itself had done with its loaders."""
+        """The file that says how far a script got with its loaders, if it ended by itself."""
         return self._file("seen.json")
 
     @property
     def tune_deadline(self) -> str:
-        """Its time is when the script counts as hung."""
+        """A marker file whose mtime is the moment from which the script counts as hung."""
         return self._file("deadline")
 
     @property
     def tune_trials(self) -> str:
-        """Exists once rank 0 has begun its trials."""
+        """A marker file that exists once rank 0 has begun its trials."""
         return self._file("trials")
 
     @property
     def tune_shadows(self) -> str:
-        """The state of the guard for files, with what the script wrote in place of old ones."""
+        """The file guard's folder: its state, and what the script wrote in place of old files."""
         return self._file("shadows")
 
     def tune_ending(self, pid: int) -> str:
         return self._file(f"ending-{pid}")
 
     def submitted_at(self) -> float | None:
-        """None if the folder is no job's."""
+        """Return when the job was submitted, or None if this is not a job folder."""
         marks = (self.batch_script, self.local_script, self.plan)
         return next((os.path.getmtime(mark) for mark in marks if os.path.isfile(mark)), None)
 
     def record_files(self) -> tuple[list[str], list[str]]:
-        """The paths of the nodes' records, and of the ranks'."""
+        """Return the paths of the node records, and the paths of the rank records."""
         nodes: list[str] = []
         ranks: list[str] = []
         for name in list_folder(self.records):
@@ -191,13 +196,13 @@ class JobFolder(NamedTuple):
         return nodes, ranks
 
     def run_statuses(self, on_damage: OnDamage | None = None) -> dict[int, RunStatus]:
-        """The status of each packed run that has started, by its index."""
+        """Return the status of each packed run that has started, by its index."""
         names = (name for name in list_folder(self.runs) if name.endswith(".json"))
         statuses = (RUN_STATUS.read(self._file("runs", name), on_damage) for name in names)
         return {status.index: status for status in statuses if status}
 
     def asked_to_requeue(self) -> bool:
-        """Whether the latest attempt that has left records did."""
+        """Return whether the latest attempt that left records asked to be requeued."""
         names = list_folder(self.path)
         marks = (re.fullmatch(r"stop(?:-\d+)?\.(\d+)\.saved", name) for name in names)
         attempts = (
@@ -212,18 +217,19 @@ class JobFolder(NamedTuple):
         return sorted(filter(None, found), key=lambda each: each.saved)
 
     def read_sweep(self, plan: JobPlan) -> Sweep:
-        """The runs that a packed job was to start. `indices` is never None here."""
+        """Return the runs that a packed job was to start. `indices` is never None here."""
         sweep: Sweep | None = Sweep(None, None)
         if plan.sweep:
             original = os.path.normpath(self._file("..", LIBRARY_FOLDER, plan.sweep))
-            # The original first: a job of another cluster may have had the same id and folder.
+            # Prefer the original, since a job on another cluster may have had the same id and
+            # folder.
             sweep = SWEEP.read(original) or SWEEP.read(self.sweep)
         if sweep is None:
             raise FileNotFoundError(f"the list of runs, {original}, is missing")
         return sweep._replace(indices=sweep.indices or tuple(range(plan.runs)))
 
     def ending(self, element: int | None = None, on_damage: OnDamage | None = None) -> str | None:
-        """How the job ended, in Slurm's words. None if it still runs, or left no trace."""
+        """Return the job's final state as Slurm names it, or None if it runs or left no trace."""
         status = STATUS.read(self.status(element), on_damage)
         state = status.state if status else None
         if state in (None, "FAILED") and (plan := PLAN.read(self.plan)) and plan.library is None:
@@ -231,7 +237,10 @@ class JobFolder(NamedTuple):
         return state
 
     def _unrecorded_ending(self, element: int | None) -> str | None:
-        """Old folders have no other trace of a cancellation than Slurm's last message."""
+        """Read the final state from Slurm's last log message.
+
+        Old job folders have no other trace of a cancellation.
+        """
         log = tail(self.log(element), 100_000, 1 << 22)
         last_attempt = re.split(r"DUE TO JOB REQUEUE|hpcfit: (?:rank|run) \d+: host", log)[-1]
         for cause in re.findall(r"\*\*\* JOB \d+ ON \S+ CANCELLED AT (.*)", last_attempt)[-1:]:

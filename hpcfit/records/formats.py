@@ -18,7 +18,7 @@ LARGEST_NUMBER = 10**19
 _Record = TypeVar("_Record")
 _Reader = Callable[[Any], Any]
 OnDamage = Callable[[str], None]
-"""Gets the path of a file that is there, and cannot be understood."""
+"""A callback that gets the path of a file that exists but cannot be parsed."""
 
 
 def _above_zero(number: float) -> float:
@@ -45,7 +45,10 @@ class Format(Generic[_Record]):
         replace_file(path, self.encode(record))
 
     def decode(self, content: bytes | str, where: str = "") -> _Record | None:
-        """None if the content is damaged. A later version is an InputError."""
+        """Return the record, or None if the content is damaged.
+
+        A newer format version raises InputError.
+        """
         try:
             data = json.loads(content)
             version = _reader(Positive)(data["format_version"])
@@ -58,7 +61,7 @@ class Format(Generic[_Record]):
         raise InputError(cause, "upgrade hpcfit", where=where)
 
     def read(self, path: FilePath, on_damage: OnDamage | None = None) -> _Record | None:
-        """None if the file is missing or damaged."""
+        """Return the record, or None if the file is missing or damaged."""
         try:
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                 fits = os.fstat(file.fileno()).st_size <= self.most_bytes
@@ -91,14 +94,14 @@ def _checked(value: Any, *kinds: type) -> Any:
 
 
 def _number(value: Any, *kinds: type) -> Any:
-    if not 0 <= _checked(value, *kinds) <= LARGEST_NUMBER:  # Also false for NaN.
+    if not 0 <= _checked(value, *kinds) <= LARGEST_NUMBER:  # The range check also rejects NaN.
         raise ValueError("out of range")
     return value
 
 
 @cache
 def _reader(kind: Any) -> _Reader:
-    """A function that checks parsed JSON against an annotation, and builds the value."""
+    """Return a function that checks parsed JSON against an annotation and builds the value."""
     origin, parts = get_origin(kind), get_args(kind)
     if origin is Annotated:
         base = _reader(parts[0])

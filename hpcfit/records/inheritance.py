@@ -1,4 +1,4 @@
-"""The variables that a job has only because it was submitted from another of hpcfit's."""
+"""The variables that a job inherits when it is submitted from inside another hpcfit job."""
 
 from collections.abc import Mapping
 
@@ -8,14 +8,18 @@ _PUBLIC = (variables.WORKERS, variables.THREADS, variables.INDEX, variables.JOB_
 
 
 def is_of_another_job(env: Mapping[str, str]) -> bool:
-    """A container may hide Slurm's variables, and a heterogeneous job has several ids."""
+    """Return whether hpcfit's variables in `env` were inherited from another Slurm job.
+
+    Return False where that cannot be told: a container may hide Slurm's variables, and a
+    heterogeneous job has several ids.
+    """
     if "SLURM_JOB_ID" not in env or "SLURM_HET_SIZE" in env:
         return False
     return env.get(variables.JOB, env["SLURM_JOB_ID"]) != env["SLURM_JOB_ID"]
 
 
 def set_by_hpcfit(env: Mapping[str, str]) -> list[str]:
-    """List the variables of the job that `env` comes from. A limit that was changed since stays."""
+    """List the variables that hpcfit set in `env`, except limits that were changed since."""
     names = [name for name in env if name.startswith(variables.PRIVATE_PREFIX)]
     if names:
         names += [*_PUBLIC, variables.RUN_DIR]

@@ -11,7 +11,7 @@ from hpcfit.records.timeline import Timeline
 
 
 def _variable_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Z][A-Z_]*", name):  # The advice puts it in a job file.
+    if not re.fullmatch(r"[A-Z][A-Z_]*", name):  # The report's advice puts this name in a job file.
         raise ValueError("not a variable")
     return name
 
@@ -20,7 +20,7 @@ CpuList = Annotated[str, lambda text: format_cpus(parse_cpus(text))]
 
 
 class Location(NamedTuple):
-    """It is the same for a node's monitor and the ranks that it watched."""
+    """Where a record was made. A node's monitor and the ranks it watched share one location."""
 
     host: str
     attempt: int
@@ -86,7 +86,7 @@ class RankRecord(NamedTuple):
 
 
 class RunnableGroup(NamedTuple):
-    """Processes of one kind, while the job had more threads to run than CPUs."""
+    """Totals for one kind of process, over the time when runnable threads outnumbered the CPUs."""
 
     program: str
     worker: bool
@@ -97,7 +97,7 @@ class RunnableGroup(NamedTuple):
 
     @property
     def threads(self) -> float:
-        """The threads of each that ran or wanted to, on average."""
+        """The mean number of running or runnable threads per process."""
         return self.runnable_seconds / self.process_seconds
 
 
@@ -131,10 +131,10 @@ class HookRecord(NamedTuple):
     passed_on: dict[str, int]
     """The calls that it left to the library, by reason."""
     compared: int
-    """The calls of the training's that were compared with the library's own result."""
+    """The number of real calls whose result was compared with the library's own."""
     cpu_seconds_saved: float
     off: str | None = None
-    """Why it stepped aside."""
+    """The reason why the hook was turned off, or None."""
 
 
 class NodeRecord(NamedTuple):
@@ -151,9 +151,9 @@ class NodeRecord(NamedTuple):
     gpus: tuple[GpuRecord, ...]
     timeline: Timeline
     worker_bytes: int = 0
-    """The most that one worker held for itself."""
+    """The peak private memory of any one worker."""
     process_bytes: int = 0
-    """The most that one of the other processes held for itself."""
+    """The peak private memory of any one process that is not a worker."""
     decode: DecodeRecord | None = None
     hooks: tuple[HookRecord, ...] = ()
 

@@ -1,4 +1,4 @@
-"""What a job is told: its plan."""
+"""The plan that a job reads at run time."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -6,15 +6,18 @@ from hpcfit.core.divide import loader_arguments
 from hpcfit.records.formats import Format, Positive
 
 WorkersSource = Literal["script", "command", "loader_kwargs", "override", "variable", "boost"]
-"""Who chose a loader's number of workers. With all but `script`, the plan's number arrived."""
+"""What chose a loader's number of workers. Every value but `script` means the plan took effect."""
 LoaderKind = Literal["torch", "batchgenerators", "dali", "unknown"]
-"""Of an `unknown` loader only the optimizer's steps are seen, and no waits."""
+"""For an `unknown` loader, hpcfit sees only the optimizer's steps and cannot measure waits."""
 
 RequeueMode = Literal["off", "should_stop", "restart", "lightning"]
-"""What the warning of the time limit leads to. With `should_stop` the training saves and asks."""
+"""What happens at the time-limit warning.
+
+With `should_stop`, the training itself saves and asks to be requeued.
+"""
 
 EXACT_BOOST_PARTS = ("decode", "kernels", "allocator")
-"""The parts of plain `--boost`, whose batches are those of `python` bit for bit."""
+"""The parts that plain `--boost` turns on. They leave every batch the same, bit for bit."""
 BOOST_PARTS = (*EXACT_BOOST_PARTS, "workers")
 
 STOPPING_SHARE = 0.7
@@ -22,7 +25,8 @@ STOPPING_SHARE = 0.7
 
 
 def _plausible(nodes: int) -> int:
-    if not 1 <= nodes <= 10**6:  # A report looks for each element of an array.
+    # The upper limit is needed because a report looks for each element of an array.
+    if not 1 <= nodes <= 10**6:
         raise ValueError("out of range")
     return nodes
 
@@ -38,11 +42,11 @@ class TuneConfig(NamedTuple):
     """What `hpcfit tune` asks of the job that it starts."""
 
     budget: float
-    """Seconds to measure for, and to wait for a batch."""
+    """The seconds to measure for, which is also the longest wait for a batch."""
     workers_memory: int
     """Bytes of RAM for all workers of one rank."""
     worker_memory: int | None
-    """What the job says that one worker needs."""
+    """The bytes that one worker needs, if the job's settings say so."""
 
 
 class CoreSplit(NamedTuple):
@@ -53,12 +57,12 @@ class CoreSplit(NamedTuple):
 
 
 class OwnScript(NamedTuple):
-    """What `hpcfit env` adds to a plan. It does not know how many ranks the script will start."""
+    """What `hpcfit env` adds to a plan, since it cannot know how many ranks the script starts."""
 
     splits: tuple[CoreSplit, ...]
-    """For a process with 1, 2, … cores, up to all that the job has on a node."""
+    """The splits for a process with 1, 2, … cores, up to all the job's cores on a node."""
     cores_alone: Positive
-    """For a process that no launcher has started, and that may start ranks itself."""
+    """The cores for a process that no launcher has started, and that may start ranks itself."""
     prefetch_factor: Positive
 
 
@@ -95,9 +99,9 @@ class JobPlan(NamedTuple):
     numa: dict[str, str] | None = None
     gpu_numa: tuple[int, ...] | None = None
     sweep: str | None = None
-    """The list of runs, below the jobs' `lib` folder."""
+    """The path of the list of runs, relative to the `lib` folder."""
     library: str | None = None
-    """The name of the job's runtime. A job without one did not record how Slurm ended it."""
+    """The name of the job's runtime copy. A job without one did not record how Slurm ended it."""
     installed_in: str | None = None
     """The folder from which the submitting Python imported hpcfit."""
     starter: str | None = None
@@ -112,22 +116,22 @@ class JobPlan(NamedTuple):
     tuning: TuneConfig | None = None
     requeue_mode: RequeueMode = "off"
     resume_words: int = 0
-    """So many of the slot runner's last arguments are only for runs that have begun before."""
+    """How many of the slot runner's last arguments are passed only to runs that began before."""
     own_variables: tuple[str, ...] = ()
-    """Those that the job's or the site's `env` sets."""
+    """The names of the variables that the job's or the site's `env` sets."""
     program: str | None = None
     """The name of a known program."""
     first_run_alone: bool = False
     remade_files: tuple[str, ...] = ()
-    """Patterns of files in the staged data that the program makes again, so nobody needs them."""
+    """Patterns of staged files that the program regenerates, so they need not be kept."""
     passes_rank: bool = False
     """The command or `env` hands each process its rank."""
     own_script: OwnScript | None = None
     boost: tuple[str, ...] = ()
-    """Some of BOOST_PARTS."""
+    """The parts of boost that are on, from BOOST_PARTS."""
 
     def refitted(self, processes: int, cores: int) -> "JobPlan":
-        """The plan of an own script, for the ranks that it has really started on a node."""
+        """Adjust an `hpcfit env` plan to the ranks that the script really started on a node."""
         if not (self.own_script and self.own_script.splits):
             return self
         splits, _, prefetch = self.own_script
@@ -145,7 +149,7 @@ class JobPlan(NamedTuple):
 
     @property
     def elements(self) -> tuple[int | None, ...]:
-        """The elements of its job array, or one None."""
+        """The indices of the job array's elements, or `(None,)` if the job is not an array."""
         return tuple(range(self.nodes)) if self.runs and self.nodes > 1 else (None,)
 
 

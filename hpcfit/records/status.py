@@ -12,11 +12,11 @@ class JobStatus(NamedTuple):
     interrupted: bool = False
     ended_by_slurm: Literal["CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"] | None = None
     exit_code_unknown: bool | None = None
-    """Outside Slurm, nobody tells `hpcfit env` how the user's script has ended."""
+    """True outside Slurm, where `hpcfit env` cannot learn the exit code of the user's script."""
 
     @property
     def state(self) -> str:
-        """The ending, in Slurm's words."""
+        """The job's final state, as Slurm names it."""
         if self.ended_by_slurm or self.interrupted:
             return self.ended_by_slurm or "CANCELLED"
         if self.exit_code_unknown:
@@ -37,11 +37,11 @@ class RunStatus(NamedTuple):
 
 class Sweep(NamedTuple):
     indices: tuple[int, ...] | None
-    """The runs to start, where they are not all."""
+    """The indices of the runs to start, or None for all of them."""
     values: tuple[dict[str, str], ...] | None
     """Every run's named values."""
     begun: tuple[int, ...] | None = None
-    """Those that an earlier job has started."""
+    """The indices of the runs that an earlier job has started."""
     first_job: str | None = None
     """The folder of the job that began the sweep, which has the runs' own folders."""
 
@@ -51,11 +51,11 @@ class Crash(NamedTuple):
 
     text: str
     place: str = ""
-    """The innermost line that is not a library's."""
+    """The innermost traceback line that is not in a library."""
 
 
 class Messages(NamedTuple):
-    """What one process has to tell the report."""
+    """One process's warnings and crash, for the report."""
 
     who: str
     attempt: int

@@ -14,7 +14,7 @@ LONGEST_SAVING_PERIOD = 30.0
 
 
 def saving_period(age: float) -> float:
-    """Seconds between saves: a kill loses at most a tenth of the run."""
+    """Return the seconds between saves, such that a kill loses at most a tenth of the run."""
     return min(LONGEST_SAVING_PERIOD, max(1.0, age / 10))
 
 
@@ -67,7 +67,7 @@ class Timeline:
 
 
 class GrowingTimeline:
-    """It thins itself, which loses detail and no sum or peak."""
+    """A timeline that merges points as it grows. That loses detail, but keeps sums and peaks."""
 
     def __init__(self) -> None:
         self.points: list[dict[str, float]] = []

@@ -1,4 +1,4 @@
-"""What the job that `hpcfit tune` starts answers."""
+"""The results that the job started by `hpcfit tune` writes."""
 
 from typing import Literal, NamedTuple
 
@@ -44,7 +44,7 @@ class BatchProfile(NamedTuple):
     cpu: float
     wall: float
     queued: float
-    """Seconds in the queue for a core, which something else had."""
+    """The seconds spent waiting for a core that another process was using."""
     batch_bytes: int
     worker_bytes: int
     startup: float
@@ -74,13 +74,13 @@ class Measurement(NamedTuple):
     profile: BatchProfile
     waits_on_io: bool
     limit: str | None
-    """What kept the number of workers from rising."""
+    """The name of the limit that kept the number of workers from rising, if any."""
     reread: bool
     failures: tuple[TrialFailure, ...]
     trials: tuple[TrialResult, ...]
     chosen: TrialResult
     stored_share: float = 0
-    """The part of the batches whose files boost had decoded before."""
+    """The share of the batches whose files were already in boost's decode store."""
 
 
 class ScriptProgress(NamedTuple):

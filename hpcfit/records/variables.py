@@ -1,12 +1,12 @@
 """Every variable that hpcfit sets in a job.
 
-Those that start with `_HPCFIT_` are private between a script and its own copy of the runtime.
-A script that is carried alone meets whichever hpcfit its environment has, so none is ever renamed.
+Those that start with `_HPCFIT_` are private between a script and its own copy of the runtime. Never
+rename one: a script that is copied without that runtime uses whichever hpcfit is installed.
 """
 
 PRIVATE_PREFIX = "_HPCFIT_"
 
-# For the training.
+# These are for the training to read.
 WORKERS = "HPCFIT_WORKERS"
 THREADS = "HPCFIT_THREADS"
 DATA = "HPCFIT_DATA"
@@ -19,7 +19,7 @@ FOR_PLACEHOLDERS = {
     "{data}": f"${DATA}",
     "{run_dir}": f"${RUN_DIR}",
 }
-"""What a script of the user's own writes in their place."""
+"""The variable that a user's own script writes in place of each placeholder."""
 OF_AN_ENCLOSING_JOB = ("RANK", "LOCAL_RANK", "WORLD_SIZE", DATA, INDEX)
 """A job that is started from inside another must not inherit these, nor the private ones."""
 OF_A_RANK = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
@@ -29,28 +29,28 @@ OF_A_RANK = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 DISABLE = "HPCFIT_DISABLE"
 """The names of hooks to leave out, with commas between them."""
 STRICT = "HPCFIT_STRICT"
-"""A hook that fails raises, instead of stepping aside."""
+"""If this is set, a hook that fails raises instead of turning itself off."""
 KERNELS = "HPCFIT_KERNELS"
 """The widest instruction set that the kernels may use."""
 
 # Set by the script.
 START_DIR = "_HPCFIT_START"
-"""The folder of submission, where relative paths start."""
+"""The folder that the job was submitted from, where relative paths start."""
 TAG = "_HPCFIT_TAG"
-"""Tells this attempt's folders on a node from others'."""
+"""A tag that makes the names of this attempt's folders on a node unique."""
 STOP_FILE = "_HPCFIT_STOP"
-"""Exists once the time limit is near, or the job is preempted."""
+"""The path of a file that appears when the time limit is near or the job is preempted."""
 REQUEUE_FILE = "_HPCFIT_REQUEUE"
-"""The training makes it once it has saved."""
+"""The path of a file that the training creates once it has saved."""
 DATA_BIND = "_HPCFIT_DATA_BIND"
 """The data's path, written for a container's --bind."""
 NODE_DIR = "_HPCFIT_NODE_DIR"
 """The job's private folder in this node's RAM."""
 
-# Set by the runtime's shell half.
+# Set by the runtime's shell scripts.
 PLAN_FILE = "_HPCFIT_PLAN_FILE"
 GUARD = "_HPCFIT_GUARD"
-"""The folder of tune's guard for files."""
+"""The folder of tune's file guard."""
 JOB = "_HPCFIT_JOB"
 """Slurm's id of the job that all these variables belong to, or nothing outside Slurm."""
 SCRIPT_LIMITS = "_HPCFIT_SCRIPT_LIMITS"
@@ -58,9 +58,9 @@ SCRIPT_LIMITS = "_HPCFIT_SCRIPT_LIMITS"
 LIBRARY = "_HPCFIT_LIB"
 """The job's copy of the runtime."""
 PYTHON = "_HPCFIT_PYTHON"
-"""hpcfit's own interpreter, for the monitor and the slot runner."""
+"""hpcfit's own interpreter, which runs the monitor and the slot runner."""
 TASK_SCRIPT = "_HPCFIT_TASK"
-"""Prepares a task, and then runs its arguments."""
+"""The script that prepares a task and then runs its arguments."""
 SCRIPT_LINES = "_HPCFIT_LINES"
 """The script's own text, to quote the `setup` line that failed."""
 OWNER = "_HPCFIT_OWNER"
@@ -69,37 +69,37 @@ CACHE_BYTES = "_HPCFIT_CACHE_BYTES"
 REQUEUES = "_HPCFIT_REQUEUES"
 """How often the time limit has made the job requeue itself."""
 ALL_SIGNALLED = "_HPCFIT_ALL_SIGNALLED"
-"""This cluster preempts jobs, and its signals reach every process of a task."""
+"""Set if this cluster preempts jobs and its signals reach every process of a task."""
 
 # Set in a rank, for the processes that it starts.
 JOB_CPUS = "_HPCFIT_CPUS"
-"""The job's mask on this node, as the task's first Python found it."""
+"""The job's CPU affinity mask on this node, as the task's first Python found it."""
 PINNED = "_HPCFIT_PINNED"
 """LOCAL_RANK:PID of the process that was pinned."""
 OUTER_GROUP = "_HPCFIT_OUTER_GROUP"
 """WORLD_SIZE:MASTER_PORT as hpcfit's launcher set them, which a script may overwrite."""
 GROUP_CHECKED = "_HPCFIT_GROUP"
-"""The rank has formed a process group, or has been warned of lacking one."""
+"""Set once the rank has formed a process group, or has been warned that it lacks one."""
 TUNE_STARTED = "_HPCFIT_TUNE_STARTED"
-"""A process above this one watches for hangs."""
+"""Set if an ancestor of this process already watches for hangs."""
 SAID = "_HPCFIT_SAID"
-"""The lines that a process above this one has written, where the node has no folder."""
+"""Marks the log lines that an ancestor process has written, if there is no node folder."""
 OWN_HUGE_PAGES = "_HPCFIT_HUGE_PAGES"
-"""torch's variable for huge pages is boost's, and not the user's."""
+"""Set if boost, and not the user, has set torch's variable for huge pages."""
 RESTARTED = "_HPCFIT_RESTARTED"
-"""What a Python that has started itself again must put back."""
+"""The state that a Python must restore after it has re-executed itself."""
 
-# In a script of the user's own.
+# Set in a user's own script, which calls `hpcfit env`.
 LIMITS = "_HPCFIT_LIMITS"
 """NAME=VALUE for each limit that hpcfit has set. Any other value is the user's."""
 PLACE = "_HPCFIT_PLACE"
-"""The launch that a process above this one was fitted to."""
+"""Identifies the launch that an ancestor process was already pinned and limited for."""
 SHARE = "_HPCFIT_SHARE"
 """PROCESSES:CORES of that launch on this node."""
 FOUND_RANK, FOUND_LOCAL_RANK = "_HPCFIT_RANK", "_HPCFIT_LOCAL_RANK"
 FOUND_WORLD_SIZE = "_HPCFIT_WORLD_SIZE"
-"""As srun or mpirun has them. Setting torch's own would change what the training does."""
+"""The ranks as srun or mpirun set them. Setting torch's variables would change the training."""
 
-# Optional, beside DATA.
+# This may be set together with DATA.
 DATA_SOURCE = "_HPCFIT_DATA_SOURCE"
 """The absolute path that the data was staged from, by which the cache tells datasets apart."""

@@ -14,13 +14,13 @@ from hpcfit.runtime.integrations.torch.exiting import end_workers_at_exit
 
 
 def _without_plan() -> tuple[int, bool]:
-    """This process's share of the cores, and whether it has a GPU."""
+    """Return this process's share of the cores, and whether it has a GPU."""
     from hpcfit.core.cgroups import usable_cores
     from hpcfit.core.gpus import accessible_gpus, visible_gpus
 
     torch = sys.modules.get("torch")
     gpu = bool(torch.cuda.device_count() if torch else visible_gpus(accessible_gpus(), os.environ))
-    if not hasattr(os, "sched_getaffinity"):  # macOS and Windows have no masks.
+    if not hasattr(os, "sched_getaffinity"):  # macOS and Windows have no affinity masks.
         return os.cpu_count() or 1, gpu
     # torchrun's ranks share one mask; srun's tasks have their own, or SLURM_CPUS_PER_TASK of it.
     cores = usable_cores()
@@ -30,7 +30,11 @@ def _without_plan() -> tuple[int, bool]:
 
 
 def _workers_and_threads() -> tuple[int, int, bool]:
-    """Workers, threads, and whether there is a GPU. A script carried alone has no plan file."""
+    """Return the workers, the threads per worker, and whether there is a GPU.
+
+    A script that was copied without its runtime has no plan file, so its variables are read
+    instead.
+    """
     if plan := context.job_plan():
         return plan.workers, plan.threads_per_worker, plan.gpus_per_node > 0
     cores, gpu = _without_plan()
@@ -68,7 +72,7 @@ def dali_kwargs() -> dict[str, Any]:
 
 
 def _ranks() -> tuple[int, int, int]:
-    """Rank, local rank and world size, also of ranks that the program has started itself."""
+    """Return the rank, local rank and world size, even if the program started its own ranks."""
     plan, local_rank, world_size = context.job_plan(), context.local_rank(), context.world_size()
     own_ranks = plan is not None and plan.program_starts_ranks and not plan.runs
     if group := process_group():
@@ -76,7 +80,7 @@ def _ranks() -> tuple[int, int, int]:
         per_node = max(1, world_size // plan.nodes) if plan else world_size
         return rank, rank % per_node if local_rank is None else local_rank, world_size
     if "RANK" not in os.environ and local_rank is not None and "WORLD_SIZE" in os.environ:
-        # Lightning tells its ranks only their node and their place on it.
+        # Lightning gives its ranks only a node rank and a local rank.
         per_node = world_size // (plan.nodes if plan else context.number("SLURM_NNODES") or 1)
         return (context.number("NODE_RANK") or 0) * per_node + local_rank, local_rank, world_size
     if plan and own_ranks and world_size < plan.nodes * plan.processes_per_node:

@@ -21,10 +21,11 @@ from hpcfit.runtime.hooks.imports import after_import
 from hpcfit.runtime.placement import pinning
 
 
-@cache  # A job that was started from inside another has that one's sitecustomize too.
+@cache  # Boot only once: a job started from inside another also runs that job's sitecustomize.
 def boot() -> None:
     if is_of_another_job(os.environ):
-        # hpcfit's own command needs them, to take them out of the shell or of the next job.
+        # The `hpcfit` command keeps the inherited variables, since it has to remove them from the
+        # shell or from the next job.
         for name in () if _is_hpcfit() else set_by_hpcfit(os.environ):
             del os.environ[name]
         return
@@ -37,7 +38,8 @@ def boot() -> None:
 
         start_allocator()
     if variables.ALL_SIGNALLED in os.environ:
-        import_module("signal")  # Its hook must be there even if the training never imports it.
+        # Install the signal hook even if the training never imports `signal`.
+        import_module("signal")
     integrations.install(integrations.PROCESS_HOOKS, plan)
     first = variables.JOB_CPUS not in os.environ
     cpus = pinning.job_cpus()
@@ -52,7 +54,7 @@ def boot() -> None:
     elif local_rank is not None:
         pinning.pin(plan, local_rank, context.rank())
     elif not plan.program_starts_ranks:
-        return  # This is the launcher itself.
+        return  # This process is the launcher itself.
     elif first:
         where = f"host {context.host()}, CPUs {format_cpus(cpus)}"
         say(f"{where}: each rank is pinned when it joins the process group")
@@ -100,7 +102,7 @@ def _return_freed_memory() -> None:
 
 
 def _is_hpcfit() -> bool:
-    """The command itself, which must see the allocation as the script has it."""
+    """Return whether this is the `hpcfit` command, which must see the allocation unchanged."""
     words = sys.orig_argv[1:3]
     return words == ["-m", "hpcfit"] or list(map(os.path.basename, words[:1])) == ["hpcfit"]
 

@@ -13,7 +13,7 @@ from hpcfit.runtime import context
 
 
 def _task() -> int:
-    """This call's place among the job's results."""
+    """Return the index under which this call's result is saved."""
     if (index := context.run_index()) is not None:
         return index
     plan = context.job_plan()
@@ -23,7 +23,7 @@ def _task() -> int:
 def _read(path: str) -> bytes:
     try:
         return Path(path).read_bytes()
-    except OSError:  # It is moved into the job's folder as soon as the job has an id.
+    except OSError:  # The file is moved into the job's folder as soon as the job has an id.
         return Path(context.job_folder().call).read_bytes()
 
 

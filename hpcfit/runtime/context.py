@@ -19,7 +19,7 @@ PYTHON_STARTED = time.time()
 
 @cache
 def job_plan() -> JobPlan | None:
-    """None outside an hpcfit job."""
+    """Return the job's plan, or None outside an hpcfit job."""
     if path := os.environ.get(variables.PLAN_FILE):
         plan = PLAN.read(path)
         return _as_launched(plan) if plan and plan.own_script else plan
@@ -45,18 +45,18 @@ def job_folder() -> "JobFolder":
 
 
 def first_job_folder() -> "JobFolder":
-    """That of the job which `--resume` goes on from, and otherwise this job's."""
+    """Return the folder of the job that `--resume` continues, or else this job's folder."""
     return job_folder()._replace(path=os.path.dirname(os.environ[variables.RUN_DIR]))
 
 
 def placeholder(name: str) -> str:
-    """Such as `{data}`, in the way that this job's user can write it."""
+    """Return a placeholder such as `{data}` in the form that this job's user has to write."""
     plan = job_plan()
     return variables.FOR_PLACEHOLDERS[name] if plan and plan.own_script else name
 
 
 def number(*names: str) -> int | None:
-    """The first of these variables that holds one."""
+    """Return the value of the first of these variables that holds a whole number, or None."""
     values = (os.environ.get(name, "") for name in names)
     return next((int(value) for value in values if value.isdecimal()), None)
 
@@ -79,13 +79,13 @@ def world_size() -> int:
 
 
 def is_first_rank() -> bool:
-    """Also among ranks that a program has started itself, and that have no RANK."""
+    """Return whether this is rank 0, even if the program started its ranks and set no RANK."""
     group = process_group()
     return bool((group.get_rank() if group else rank()) == 0)
 
 
 def run_index() -> int | None:
-    """The number of a packed run."""
+    """Return the index of this packed run, or None outside one."""
     return number(variables.INDEX)
 
 

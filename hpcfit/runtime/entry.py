@@ -15,7 +15,8 @@ _PARTS = {
 if __name__ == "__main__":
     part = sys.argv.pop(1)
     if part == "passthrough":
-        # Starting this Python has pinned the process. Undo what else that did, and hand over.
+        # Starting this Python has pinned the process. Undo its ignoring of SIGPIPE, and run the
+        # command.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         try:
             os.execvp(sys.argv[1], sys.argv[1:])

@@ -15,7 +15,7 @@ def add_listeners(plan: JobPlan) -> None:
 
         events.add(Releasing())
     if plan.tuning:
-        return  # It measures the script as it is.
+        return  # tune measures the script unchanged.
     if "workers" in plan.boost:
         from hpcfit.runtime.boost.workers import AdaptingWorkers
 

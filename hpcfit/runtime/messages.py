@@ -40,7 +40,7 @@ def _note_warning(message: str) -> None:
 
 
 def own_line(frames: "list[FrameSummary]") -> str:
-    """The innermost line that is not a library's."""
+    """Return `file:line` for the innermost frame that is not in a library."""
     libraries = (os.path.dirname(os.__file__), os.environ.get(variables.LIBRARY, "<"), "<")
     own = [
         frame
@@ -59,7 +59,8 @@ def note_crash(error: BaseException) -> None:
         from hpcfit.records.status import Crash
 
         text = f"{type(error).__name__}: {error}".strip().removesuffix(":")
-        # One that was passed on from a worker or a rank ends in the traceback that matters.
+        # An error forwarded from a worker or a rank ends in the original traceback, so keep its
+        # end.
         text = text[-_LONGEST:] if "Traceback (most" in text else text[:_LONGEST]
         _save(Crash(text, own_line(traceback.extract_tb(error.__traceback__))))
 

@@ -15,7 +15,7 @@ def install() -> None:
 
 
 class _OuterParts:
-    """Python asks it last, so only for what the copy lacks."""
+    """An import finder that comes last, so Python asks it only for what the copy lacks."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> object:
@@ -27,7 +27,8 @@ class _OuterParts:
             return None
         package = sys.modules["hpcfit"]
         if not _same_code(package.__path__[0], installed):
-            # hpcfit was upgraded while the job waited, and its new parts need their own kind.
+            # hpcfit was upgraded while the job waited. Unload the old copy, so that the two
+            # versions are not mixed.
             for loaded in [each for each in sys.modules if each.startswith("hpcfit.")]:
                 del sys.modules[loaded]
             for each in (*IN_JOB_PARTS, "InputError"):
@@ -36,7 +37,8 @@ class _OuterParts:
         return spec
 
 
-def _installation() -> "str | None":  # Python 3.9 has to get as far as its message.
+# The annotation is quoted so that Python 3.9 gets as far as hpcfit's version error.
+def _installation() -> "str | None":
     from hpcfit.runtime.context import job_plan
 
     plan = job_plan()

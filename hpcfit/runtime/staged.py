@@ -27,7 +27,7 @@ from hpcfit.runtime import context, messages
 
 # The files that staging itself makes beside the copy.
 _OWN_FILES = ("lock", "held", "turn", "ready", "size")
-# Files that describe a dataset, and may well point at the original.
+# These files describe a dataset, and may well point at the original instead of the copy.
 _DESCRIPTIONS = (".yaml", ".yml", ".json", ".toml", ".txt", ".csv", ".cfg", ".cache")
 _BLOCK = 16 << 20
 
@@ -36,7 +36,7 @@ Files = dict[str, int]
 
 
 class DataLost(Exception):
-    """Files that the training has written go with the staged copy."""
+    """Files that the training wrote are lost when the staged copy is removed."""
 
 
 def _walk(folder: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -52,7 +52,11 @@ def _walk(folder: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _is_as_staged(name: str, status: os.stat_result) -> bool:
-    """A new mode or another hard link also sets a file's ctime. tar keeps only whole seconds."""
+    """Return whether a file still has its source's size and mtime.
+
+    Its ctime is not enough, since a new mode or hard link also changes that. tar keeps only whole
+    seconds.
+    """
     with suppress(OSError, KeyError):
         source = os.stat(os.path.join(os.environ[variables.DATA_SOURCE], name))
         staged_time = source.st_mtime_ns // 10**9 * 10**9
@@ -61,7 +65,10 @@ def _is_as_staged(name: str, status: os.stat_result) -> bool:
 
 
 def _copy(path: str, target: str, deadline: float) -> None:
-    """Never replace a file: another node or an earlier attempt may have kept one of this name."""
+    """Copy a file, adding a number to its name if a different file already has that name.
+
+    Another node or an earlier attempt may have saved that file.
+    """
     os.makedirs(os.path.dirname(target), exist_ok=True)
     if os.path.islink(path):
         with suppress(FileExistsError):
@@ -134,14 +141,14 @@ def _review(folder: str, succeeded: bool, deadline: float) -> bool:
     for path, status in _walk(folder):
         if status.st_ctime_ns <= staged:
             total += status.st_size
-            # The first read after a file's making sets this time, also under `relatime`.
+            # The first read after a file is created updates its atime, even under `relatime`.
             if status.st_atime_ns > max(status.st_ctime_ns, staged - 1):
                 read[path] = status.st_size
         elif not _is_as_staged(os.path.relpath(path, top), status):
             remade = plan.remade_files if plan else ()
             if not any(fnmatch.fnmatch(os.path.basename(path), each) for each in remade):
                 written[path] = status.st_size
-    # A training that failed may not have got so far.
+    # A training that failed may not have got as far as reading its data.
     if succeeded and total and not os.statvfs(folder).f_flag & os.ST_NOATIME:
         _warn_unless_used(read, total, top)
     return _keep(written, top, deadline)

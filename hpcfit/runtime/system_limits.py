@@ -19,6 +19,9 @@ def allow_more_open_files() -> None:
 
 
 def is_tmpdir_too_long() -> bool:
-    """Workers hand batches over through a socket in TMPDIR, and hang if they cannot make it."""
+    """Return whether TMPDIR is too long for a socket path.
+
+    Workers send batches through a socket in TMPDIR, and hang if they cannot create it.
+    """
     folder = os.environ.get("TMPDIR") or os.environ.get("TEMP") or os.environ.get("TMP")
     return bool(folder and len(os.fsencode(os.path.abspath(folder))) > _LONGEST_TEMPORARY_FOLDER)

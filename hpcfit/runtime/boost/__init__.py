@@ -1,1 +1,1 @@
-"""Making an unchanged training faster from inside. Its hooks are rows in `integrations`."""
+"""Speeding up an unchanged training from inside. Boost's hooks are listed in `integrations`."""

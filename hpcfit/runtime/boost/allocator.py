@@ -16,12 +16,15 @@ from hpcfit.runtime.hooks.log import say_once
 from hpcfit.runtime.hooks.strict import raise_if_strict
 
 _ALLOCATORS = re.compile(r"/.*/lib(?:tc|je|mi)malloc[^/\n]*$", re.MULTILINE)
-# Older releases would print a line for each allocation of a gigabyte.
+# Without this, older tcmalloc releases print a line for each allocation of a gigabyte.
 _QUIET = {"TCMALLOC_LARGE_ALLOC_REPORT_THRESHOLD": str(1 << 62)}
 
 
 def start_allocator() -> None:
-    """It may start this Python again, so nothing that must happen once can come before it."""
+    """Choose and set up the allocator.
+
+    This may re-execute Python, so nothing that must happen only once may run before it.
+    """
     try:
         if outcome := _choose():
             say_once(f"boost allocator: {outcome}")
@@ -33,7 +36,7 @@ def start_allocator() -> None:
 def _choose() -> str | None:
     if outcome := finish_restart():
         return outcome
-    # hpcfit's own step on the way to a program, or a chore that has no arrays.
+    # Skip hpcfit's own helper processes, and Pythons that have neither NumPy nor torch.
     if sys.orig_argv[1:2] == [os.environ.get(variables.LIBRARY)] or not _has_arrays():
         return None
     if own := _loaded_allocator() or _preloaded_allocator():
@@ -64,7 +67,7 @@ def _loaded_allocator() -> str | None:
 
 
 def _preloaded_allocator() -> str | None:
-    """Any of the user's libraries that has a `malloc`: a sanitizer or a profiler, too."""
+    """Return a preloaded library that defines `malloc`, even a sanitizer or a profiler."""
     if not (names := os.environ.get("LD_PRELOAD", "").replace(":", " ").split()):
         return None
     import ctypes

@@ -14,7 +14,7 @@ from hpcfit.runtime.hooks.hook import release_of
 
 KERNEL_HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage/enabled"
 HUGE_PAGE_SIZE = "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size"
-# Where a plain page has 64K, as on Grace, a huge one has 512M, and no array of a sample fills it.
+# With 64K pages, as on Grace, a huge page has 512M, which no array of a sample fills.
 _LARGEST_USEFUL_PAGE = 32 * MIB
 _TORCH_HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 # Under that variable, old releases give every tensor a page of its own, however small it is.
@@ -28,8 +28,12 @@ _OWN_SETTINGS = re.compile(
 
 
 def built_in_setting(*, restartable: bool) -> tuple[str, dict[str, str]]:
-    """Make the best one. Return what it is, and the variables if it needs them at the start."""
-    if os.environ.pop(OWN_HUGE_PAGES, None):  # This Python may have another torch.
+    """Apply the best available setting.
+
+    Return its description, and any variables that only take effect when a process starts.
+    """
+    # Undo a parent's choice, since this Python may have another torch.
+    if os.environ.pop(OWN_HUGE_PAGES, None):
         os.environ.pop(_TORCH_HUGE_PAGES, None)
     tunables, kernel = os.environ.get("GLIBC_TUNABLES"), read_text(KERNEL_HUGE_PAGES)
     if int(read_text(HUGE_PAGE_SIZE) or 0) > _LARGEST_USEFUL_PAGE:
@@ -48,7 +52,7 @@ def built_in_setting(*, restartable: bool) -> tuple[str, dict[str, str]]:
 
     mallopt = ctypes.CDLL(None).mallopt
     for size in (_KEPT_BYTES, _MOST_OF_OLD_GLIBC):
-        # The second alone would do harm: it keeps glibc from raising the first by itself.
+        # The trim threshold alone would do harm: it stops glibc from raising the mmap threshold.
         if mallopt(_M_MMAP_THRESHOLD, size) and mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES):
             return f"glibc reuses freed arrays of up to {format_size(size)}", {}
     return "off", {}

@@ -1,4 +1,4 @@
-"""Loading the vector kernels in a job, and saying which it got."""
+"""Loading the vector kernels in a job, and logging which instruction set they use."""
 
 import os
 from functools import cache
@@ -11,7 +11,7 @@ from hpcfit.runtime.hooks.log import say_once
 
 
 def kernels_for(hook: InstalledHook) -> library.Library | None:
-    """Return None if the job has no kernels, which the log then says once for all hooks."""
+    """Return the kernel library, or None if it is unavailable, which is logged once per job."""
     if isinstance(loaded := _load(), str):
         hook.count_as_off(loaded)
         return None

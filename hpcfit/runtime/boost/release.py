@@ -33,7 +33,7 @@ def _return_at_once(on: bool) -> None:
 
 
 def begin_setting_up() -> None:
-    """Until the training is under way, what it frees goes straight back. Workers keep theirs."""
+    """Make tcmalloc release freed memory at once until training begins, except in workers."""
     if _tcmalloc() and "--multiprocessing-fork" not in sys.orig_argv:
         _return_at_once(True)
         os.register_at_fork(after_in_child=keep_freed_memory)
@@ -49,7 +49,7 @@ class Releasing(Listener):
     def batch_asked(self, stream: BatchStream) -> None:
         if stream.batches == 0:
             keep_freed_memory()
-        # In later epochs, this is what a checkpoint's copy of the model has left.
+        # In later epochs, this releases what a checkpoint's copy of the model has left behind.
         if stream.batches == _SETTLED_BATCHES and _tcmalloc():
             free = ctypes.c_size_t()
             name = b"tcmalloc.pageheap_free_bytes"

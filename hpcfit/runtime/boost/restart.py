@@ -17,7 +17,7 @@ from hpcfit.records.variables import RESTARTED
 
 
 def can_restart() -> bool:
-    """Whether this is a plain `python` that has run nothing yet, and not one inside a program."""
+    """Return whether this is a plain `python` that has run nothing yet, and is not embedded."""
     frame: FrameType = sys._getframe()
     while frame.f_back:
         frame = frame.f_back
@@ -30,7 +30,7 @@ def can_restart() -> bool:
 
 
 def restart(changes: Mapping[str, str], note: str) -> NoReturn:
-    # Not os.environ: Python's own start has changed that, and would then choose another encoding.
+    # os.environ will not do: Python changed it at start-up, and would then choose another encoding.
     pairs = (os.fsdecode(entry).partition("=") for entry in _words("environ"))
     env = {name: value for name, _, value in pairs if name}
     before = json.dumps([note, proc.name("self"), {name: env.get(name) for name in changes}])
@@ -38,7 +38,7 @@ def restart(changes: Mapping[str, str], note: str) -> NoReturn:
 
 
 def finish_restart() -> str | None:
-    """Return the first start's note, if this one is the second."""
+    """Undo what `restart` changed and return its note, or return None if there was no restart."""
     if not (before := os.environ.pop(RESTARTED, None)):
         return None
     note, name, values = json.loads(before)

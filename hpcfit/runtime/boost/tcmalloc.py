@@ -22,12 +22,12 @@ if not child:
 if not posix.waitpid(child, 0)[1]:
     posix.write(1, open("/proc/self/maps", "rb").read())
 """
-# The folder of each package's compiled part, and how that is named.
+# Each entry has a package, the subfolder of its compiled module, and that file's prefix.
 _EXTENSIONS = (("torch", "", "_C."), ("numpy", "_core", "_multi"), ("numpy", "core", "_multi"))
 
 
 def find_tcmalloc() -> tuple[str | None, str]:
-    """The library, or else why one that is there cannot be used."""
+    """Return the path of a usable tcmalloc, or None and why the first one found is unusable."""
     refusals = []
     for path in _candidates():
         refusal = _refusal(path)
@@ -38,14 +38,14 @@ def find_tcmalloc() -> tuple[str | None, str]:
 
 
 def preloading(path: str) -> str:
-    """LD_PRELOAD with the library after the user's own, which so keep their precedence."""
+    """Return LD_PRELOAD with the library appended, so that the user's entries take precedence."""
     return ":".join(filter(None, (os.environ.get("LD_PRELOAD"), path)))
 
 
 def _candidates() -> list[str]:
     prefixes = sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX")
     folders = [f"{prefix}/lib" for prefix in prefixes if prefix]
-    # Some sites' modules set only the second.
+    # Some sites' environment modules set only LIBRARY_PATH.
     for variable in ("LD_LIBRARY_PATH", "LIBRARY_PATH"):
         folders += filter(os.path.isabs, os.environ.get(variable, "").split(":"))
     paths = [f"{folder}/{NAME}" for folder in folders] + [_resolved(NAME, NAME)]
@@ -53,14 +53,14 @@ def _candidates() -> list[str]:
 
 
 def _output(code: str, **variables: str) -> str:
-    """What this Python prints with more variables, or nothing if it fails."""
+    """Run code in this Python with extra variables. Return its output, or "" if it fails."""
     try:
         done = subprocess.run(
             [sys.executable, "-S", "-c", code],
             env={**os.environ, **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            cwd="/",  # A crash must leave no core file among the user's.
+            cwd="/",  # A crash must not leave a core file in the user's folder.
             timeout=_TIMEOUT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired):
@@ -69,7 +69,7 @@ def _output(code: str, **variables: str) -> str:
 
 
 def _resolved(name: str, loading: str) -> str:
-    """The file that the dynamic linker would take for a name. As in `ldd`, nothing is run."""
+    """Return the file that the dynamic linker would load for a name. As in `ldd`, nothing runs."""
     listing = _output("", LD_PRELOAD=loading, LD_TRACE_LOADED_OBJECTS="1")
     found = re.search(rf"^\s*{re.escape(name)} => (/.*) \(0x", listing, re.MULTILINE)
     return found[1] if found else ""
@@ -92,7 +92,7 @@ def _refusal(path: str) -> str:
 
 
 def _cpp_runtime(loading: str) -> list[int]:
-    """Its version, which ends the real name of its file."""
+    """Return the version of the libstdc++ that a library loads, read from its real file name."""
     path = _resolved("libstdc++.so.6", loading)
     version = os.path.realpath(path).rpartition(".so.")[2] if path else ""
     return [int(number) for number in re.findall(r"\d+", version)]

@@ -18,7 +18,7 @@ from hpcfit.runtime.loaders.override import WorkersOverride
 
 _NOTABLE_WAIT_SHARE = 0.05
 _MARGIN, _MOST_GROWTH = 1.25, 4
-# More workers must bring this share of what they promised, or they are taken back.
+# Added workers must achieve this share of the predicted gain, or they are removed again.
 _LEAST_GAIN = 0.25
 _SECONDS_BETWEEN_SAMPLES = 0.2
 
@@ -38,7 +38,7 @@ class Epoch(NamedTuple):
 
 
 def next_workers(epoch: Epoch, planned: int, cores: int) -> int:
-    """Return the number that would feed the training, within what its cores can keep busy."""
+    """Return enough workers to keep up with the training, as far as the cores can run them."""
     if epoch.wait < _NOTABLE_WAIT_SHARE * epoch.period:
         return epoch.workers
     # While the training waits, every worker is loading.
@@ -59,7 +59,7 @@ def was_worth_it(before: Epoch, after: Epoch) -> bool:
 
 
 class _Sample(NamedTuple):
-    """The clock, and a worker's mean seconds on a CPU and waiting for one."""
+    """A point in time, with the workers' mean seconds on a CPU and waiting for one."""
 
     time: float
     cpu: float
@@ -67,7 +67,7 @@ class _Sample(NamedTuple):
 
 
 class _Measurement:
-    """One epoch as it goes. Its workers are sampled on the way, since they end with it."""
+    """The measurement of a running epoch. Workers are sampled during it, since they end with it."""
 
     def __init__(self, workers: int) -> None:
         self.workers, self.totals = workers, StepTotals(sequential=False)
@@ -86,7 +86,7 @@ class _Measurement:
             self.first = self.first or self.last
 
     def epoch(self) -> Epoch | None:
-        """Return None if it was too short to tell, since workers deliver in turns."""
+        """Return the epoch's means, or None if it was too short, as workers deliver in turns."""
         first, last, totals = self.first, self.last, self.totals
         if not (first and last) or last is first or totals.steps < 2 * self.workers:
             return None

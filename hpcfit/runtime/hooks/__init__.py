@@ -1,1 +1,1 @@
-"""Patching libraries as they are imported, and counting, comparing and stepping aside."""
+"""Patching libraries on import, counting and checking the calls, and turning failed hooks off."""

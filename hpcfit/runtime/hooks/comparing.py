@@ -1,4 +1,4 @@
-"""Putting a kernel in the place of a library's function, and comparing the two within the job."""
+"""Replacing a library's function with a kernel, and comparing the two within the job."""
 
 import os
 import random
@@ -24,15 +24,15 @@ COMPARING_SHARE = 0.01
 _SECONDS_BETWEEN_LOOKS = 5
 _QUICK_NS = 250_000_000
 _NOT_SERVED = object()
-_dice = random.SystemRandom()  # It has no state that a training could seed or a fork could copy.
+_dice = random.SystemRandom()  # This has no state that a training could seed or a fork could copy.
 _in_use: set[str] = set()
 
 
 class _Thread(threading.local):
     in_library = False
-    """A library's function is running for a comparison, so it must get no help from any kernel."""
+    """True while a library's function runs for a comparison, so it must not use any kernel."""
     in_kernel = False
-    """A kernel is running, and the time and the comparisons of any that it calls are its own."""
+    """True while a kernel runs. Kernels that it calls are timed and compared as part of it."""
 
 
 _thread = _Thread()
@@ -40,16 +40,19 @@ _thread = _Thread()
 
 class Kernel(NamedTuple):
     prepare: Callable[..., Callable[[], Any]]
-    """Gets a call's arguments, and returns what does the work. Either may raise Declined."""
+    """Takes a call's arguments and returns a function that does the work.
+
+    Both the preparation and the work may raise Declined.
+    """
     examples: Callable[..., Iterable[Call]]
-    """Gets the first real call's arguments, and makes small calls of the same kind."""
+    """Takes the first real call's arguments, and returns small test calls of the same kind."""
     same: Callable[[Any, Any], bool]
     copy_first_argument: Callable[[Any], Any] | None = None
-    """For a function that changes its first argument in place."""
+    """Copies the first argument, for a function that changes that argument in place."""
 
 
 class Difference(Exception):
-    """A kernel's result was not the library's."""
+    """A kernel's result differed from the library's."""
 
 
 def replace_with_kernel(owner: Any, name: str, kernel: Kernel, hook: InstalledHook) -> None:
@@ -81,7 +84,8 @@ class _CheckedKernel:
         self.on, self._tried_examples = True, False
         self._library_ns = self._speed_up = 0.0
         self._last_call_ns = self._next_look = 0.0
-        # The job's folder reaches other nodes and attempts, and the node's is quicker to look at.
+        # A marker in the job's folder reaches other nodes and attempts. One in the node's folder is
+        # quicker to check.
         folders = os.environ.get(variables.JOB_DIR), hook.node_folder
         self._marks = [f"{folder}/{hook.name}.off" for folder in folders if folder]
 
@@ -96,7 +100,8 @@ class _CheckedKernel:
             result, saved_ns = work(), 0
         elif self._is_comparison_due():
             result, spent_ns = self._compare_real_call(call)
-            # An argument of the caller's changes only once both have agreed on what it becomes.
+            # The caller's argument is changed in place only after the kernel and the library have
+            # agreed on the result.
             result, saved_ns = work() if self.kernel.copy_first_argument else result, -spent_ns
         else:
             result, kernel_ns = _timed("in_kernel", work)
@@ -132,13 +137,13 @@ class _CheckedKernel:
 
     def _is_comparison_due(self) -> bool:
         """Compare a node's first call, and then at random, as often as the time allows."""
-        now = time.process_time_ns()  # It starts from 0 again in a forked worker.
+        now = time.process_time_ns()  # This clock restarts from 0 in a forked worker.
         elapsed = now - self._last_call_ns if now > self._last_call_ns else now
         self._last_call_ns = now
         return _dice.random() * self._library_ns <= COMPARING_SHARE / len(_in_use) * elapsed
 
     def _compare_real_call(self, call: Call) -> tuple[Any, int]:
-        """Return the library's result, and the nanoseconds that it would not have taken alone."""
+        """Return the library's result, and the extra nanoseconds that the comparison cost."""
         occasion, spent_ns = "on a call of the training's", 0
         result, library_ns, kernel_ns = self._compare(call, occasion)
         if not self._library_ns and library_ns < _QUICK_NS:
@@ -147,7 +152,7 @@ class _CheckedKernel:
             result, library_ns, kernel_ns = self._compare(call, occasion)
         self.counts.add((self.hook.name, COMPARED, ""), 1, library_ns)
         self.counts.add((self.hook.name, TIMED, ""), 1, kernel_ns)
-        self._library_ns = library_ns  # For a node on which nothing can be counted.
+        self._library_ns = library_ns  # This is the fallback if the node has no counts file.
         self._read_costs()
         return result, spent_ns + kernel_ns
 
@@ -169,7 +174,7 @@ class _CheckedKernel:
         reason = str(error) if isinstance(error, Difference) else f"it failed with {error!r}"
         self.hook.count_as_off(reason)
         made = [made for mark in self._marks if (made := _make_mark(mark)) is not None]
-        if not made or made[0]:  # The process that made the widest mark speaks for all.
+        if not made or made[0]:  # Only the process that created the first, job-wide marker warns.
             warn(f"the hook {self.hook.name} is off for the rest of this job: {reason}")
 
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-# The events. The last two are the library's and the kernel's side of a comparison.
+# These events are counted. COMPARED is the library's side of a comparison, and TIMED the kernel's.
 SERVED, PASSED_ON, OFF, COMPARED, TIMED = "served", "passed on", "off", "compared", "timed"
 
 _FILE = "hook-counts"
@@ -36,14 +36,15 @@ class Tally(NamedTuple):
 
 
 class Counts:
-    """This process's part of the file. Where there is none to be had, nothing is counted."""
+    """This process's part of the counts file. If it cannot get one, nothing is counted."""
 
     def __init__(self, node_folder: str) -> None:
         self.folder, self._path = node_folder, f"{node_folder}/{_FILE}"
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
         if node_folder:
-            with suppress(OSError):  # Never again, or it could come back while the job removes it.
+            # Create the file only here, or it could reappear while the job removes it.
+            with suppress(OSError):
                 os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600))
 
     def _forget(self) -> None:
@@ -71,12 +72,13 @@ class Counts:
 
 
 def _take_a_part(path: str) -> mmap.mmap:
-    fd = os.open(path, os.O_RDWR)  # It stays open, since closing it would release the lock.
+    fd = os.open(path, os.O_RDWR)  # The file stays open, since closing it would release the lock.
     for start in itertools.count(0, _PART_BYTES):
         with suppress(BlockingIOError, PermissionError):
             fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, start)
             break
-    os.posix_fallocate(fd, start, _PART_BYTES)  # Or a full /dev/shm would end in a bus error.
+    # Reserve the space, or a full /dev/shm would cause a bus error.
+    os.posix_fallocate(fd, start, _PART_BYTES)
     return mmap.mmap(fd, _PART_BYTES, offset=start)
 
 
@@ -104,5 +106,5 @@ def read_counts(node_folder: str) -> dict[Key, Tally]:
 
 @cache
 def _reading_descriptor(path: str) -> int:
-    """Closing any descriptor of the file would release this process's lock, so one is kept."""
+    """Return a descriptor that stays open, since closing any would release this process's lock."""
     return os.open(path, os.O_RDONLY)

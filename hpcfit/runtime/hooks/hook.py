@@ -1,4 +1,4 @@
-"""A row of the table of hooks, and the installed hook that its adapter counts and fails through."""
+"""An entry of the table of hooks, and the object through which an adapter counts and fails."""
 
 import os
 import re
@@ -28,7 +28,7 @@ class Releases(NamedTuple):
     oldest: str
     newest: str
     version_in: str | None = None
-    """The module that has `__version__`. With it, the hook leaves other releases alone."""
+    """The module that has `__version__`. If this is set, the hook skips other releases."""
 
 
 class Hook(NamedTuple):
@@ -44,7 +44,7 @@ class Hook(NamedTuple):
 
 
 class Unsupported(Exception):
-    """The hook does not know this library. That is no failure, even in strict mode."""
+    """The hook does not support this library version. That is no failure, even in strict mode."""
 
 
 class InstalledHook:

@@ -21,7 +21,7 @@ def before_import(name: str, callback: Callback) -> None:
 
 
 def after_import(name: str, callback: Callback) -> None:
-    """Call `callback(module)` once the module has run. One that fails only warns."""
+    """Call `callback(module)` once the module has run. A failing callback only causes a warning."""
     if name in sys.modules:
         _call(callback, sys.modules[name])
         return

@@ -1,4 +1,4 @@
-"""Lines that a job's log should have once, though many of its processes have them to say."""
+"""Writing a line to the job's log only once, even if many processes try to write it."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from hpcfit.runtime import context
 def say_once(line: str, *, topic: str = "", how: Callable[[str], None] = say) -> None:
     """Write a line, unless a rank, run or worker has already written one on the same topic.
 
-    The topic is the line itself by default. Only the first node speaks, since the others are alike.
+    The topic is the line itself by default. Only the first node writes, since the others are alike.
     """
     if os.environ.get("SLURM_NODEID", "0") != "0":
         return
@@ -22,7 +22,7 @@ def say_once(line: str, *, topic: str = "", how: Callable[[str], None] = say) ->
     except FileExistsError:
         return
     except (KeyError, OSError):
-        # Without the node's folder, the first process speaks for those that it starts.
+        # Without a node folder, the first process writes the line, and its children inherit a mark.
         said = os.environ.get(variables.SAID, "").split()
         if mark in said or context.rank() or context.run_index():
             return

@@ -1,4 +1,4 @@
-"""Strict mode, in which a hook that fails raises instead of stepping aside."""
+"""Strict mode, in which a hook that fails raises instead of turning itself off."""
 
 import os
 

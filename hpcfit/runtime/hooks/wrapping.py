@@ -10,7 +10,7 @@ _SKIPPED_FILE = "<hpcfit, which warnings skip like importlib._bootstrap>"
 
 
 def hidden(function: _Function) -> _Function:
-    """For a function that stands between the training and a library. Warnings look past it."""
+    """Hide a wrapper's frame from `warnings`, so that warnings still point at the caller."""
     function.__code__ = function.__code__.replace(co_filename=_SKIPPED_FILE)
     return function
 
@@ -29,7 +29,7 @@ def replacing(owner: Any, name: str) -> Callable[[_Function], _Function]:
 
 
 class _Builtin:
-    """Unlike a function, and like a built-in one, it stays as it is when put into a class."""
+    """A wrapper that, like a built-in function, does not become a method when put in a class."""
 
     # The call is kept out of `__dict__`, where pickling and fingerprints would find it.
     __slots__ = ("__dict__", "_call")

@@ -13,8 +13,8 @@ from hpcfit.runtime import system_limits
 from hpcfit.runtime.hooks.hook import Hook, Releases, disabled_names, install_hooks
 from hpcfit.runtime.placement.duplicates import could_be_duplicate
 
-# A hook that uses a library's private names, or that stands in for its work, leaves other releases
-# alone. One that only wraps a public function stays on, since jobs would lose work without it.
+# A hook that uses a library's private names, or replaces its work, is off in other releases. A hook
+# that only wraps a public function stays on, since jobs would lose work without it.
 TORCH = Releases("torch", "2.1", "2.16", version_in="torch.version")
 PUBLIC_TORCH = TORCH._replace(version_in=None)
 PILLOW = Releases("Pillow", "9.5", "13.0", version_in="PIL")
@@ -22,7 +22,7 @@ OPENCV = Releases("OpenCV", "4.5", "5.1", version_in="cv2")
 SIMPLEITK = Releases("SimpleITK", "2.3", "2.6", version_in="SimpleITK")
 NUMBA = Releases("Numba", "0.68", "0.68")
 PYTHON = Releases("Python", "3.10", "3.14")
-# These two are bounded by the source of each function that is replaced.
+# For these two, the hooks check the source of each replaced function instead of the version.
 BATCHGENERATORSV2 = Releases("batchgeneratorsv2", "0.2", "0.3.6")
 ACVL_UTILS = Releases("acvl-utils", "0.2.3", "0.2.6")
 
@@ -42,7 +42,10 @@ def _times_steps(plan: JobPlan) -> bool:
 
 
 def watches_writes(plan: JobPlan) -> bool:
-    """A known program keeps its runs apart by itself."""
+    """Return whether to watch for packed runs that write the same file.
+
+    A known program keeps its runs apart by itself.
+    """
     return plan.runs > 1 and not (plan.program or plan.tuning) and variables.INDEX in os.environ
 
 
@@ -77,7 +80,7 @@ LOADER_HOOKS = (
 )
 HOOKS = (
     *LOADER_HOOKS,
-    # Steps, ranks and signals.
+    # These hooks watch steps, ranks and signals.
     Hook("torch.optimizer", ("torch.optim.optimizer",),
          "torch.learning:watch_optimizers", PUBLIC_TORCH,
          lambda plan: _times_steps(plan) or could_be_duplicate(plan)),
@@ -96,7 +99,7 @@ HOOKS = (
     Hook("python.rank", ("os",), "python:watch_rank", PYTHON, could_be_duplicate),
     Hook("python.listdir", ("os",), "listing:adapt", PYTHON, _stages_in_another_order),
     Hook("python.queue", ("queue",), "python:watch_queues", PYTHON, _times_steps),
-    # What frameworks need in order to behave in a job as they do under `python`.
+    # These hooks make frameworks behave in a job as they do under plain `python`.
     Hook("accelerate.state", ("accelerate.state",),
          "accelerate:adapt", Releases("accelerate", "1.16", "1.16"), _always),
     Hook("hydra.run_dir", ("hydra.core.utils",),
@@ -109,7 +112,7 @@ HOOKS = (
          Releases("nnU-Net", "2.5", "2.8"), lambda plan: plan.requeue_mode != "off" or plan.runs),
     Hook("torch.save", ("torch.serialization",),
          "torch.saving:adapt", PUBLIC_TORCH, watches_writes),
-    # Boost's decode.
+    # These hooks belong to boost's `decode` part.
     Hook("pillow.decode", ("PIL.ImageFile",), "pillow.decode:adapt", PILLOW, _decodes),
     Hook("pillow.decode", ("PIL.TiffImagePlugin",), "pillow.tiff:adapt", PILLOW, _decodes),
     Hook("pillow.decode", ("PIL.WebPImagePlugin",), "pillow.webp:adapt", PILLOW, _decodes),
@@ -123,7 +126,7 @@ HOOKS = (
     Hook("simpleitk.decode", ("SimpleITK",), "simpleitk:adapt", SIMPLEITK, _decodes),
     Hook("soundfile.decode", ("soundfile",), "soundfile:adapt",
          Releases("soundfile", "0.12", "0.14", version_in="soundfile"), _decodes),
-    # Boost's allocator and kernels.
+    # These hooks belong to boost's `allocator` and `kernels` parts.
     Hook("torch.shared_memory", ("torch",),
          "torch.shared_memory:adapt", TORCH, _boosts("allocator")),
     Hook("torch.grid_sample", ("torch",), "torch.grid_sample:adapt", TORCH, _boosts("kernels")),

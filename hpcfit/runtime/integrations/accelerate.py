@@ -1,6 +1,7 @@
-"""accelerate, and so the Transformers Trainer, wraps the model in DDP whenever LOCAL_RANK is set.
+"""Keeping accelerate from wrapping a single process's model in DDP.
 
-One process gains nothing by that: its checkpoints get `module.`, and unused parameters crash it.
+accelerate, and so the Transformers Trainer, does that whenever LOCAL_RANK is set. One process gains
+nothing by it: its checkpoint keys get the prefix `module.`, and unused parameters crash it.
 """
 
 import os
@@ -13,7 +14,7 @@ from hpcfit.runtime import context
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
 
-# These need a process group, even of one.
+# These engines need a process group, even for a single process.
 _ENGINES = ("DEEPSPEED", "FSDP", "MEGATRON_LM")
 
 
@@ -21,7 +22,7 @@ def _wants_a_group(plan: JobPlan) -> bool:
     switches = (os.environ.get(f"ACCELERATE_USE_{engine}", "") for engine in _ENGINES)
     return (
         context.world_size() > 1
-        or plan.own_script is not None  # Its launcher is the user's own choice.
+        or plan.own_script is not None  # Under `hpcfit env`, the user chose the launcher.
         or "LOCAL_RANK" in plan.own_variables
         or process_group() is not None
         or any(switch.lower() in ("true", "1") for switch in switches)
@@ -34,7 +35,7 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
 
     @replacing(module.PartialState, "__init__")
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
-        # It is made again and again, and only looks at the variable the first time.
+        # PartialState is constructed many times, but reads LOCAL_RANK only the first time.
         decided = bool(getattr(self, "_shared_state", None))
         hidden = None if decided or _wants_a_group(plan) else os.environ.pop("LOCAL_RANK", None)
         try:

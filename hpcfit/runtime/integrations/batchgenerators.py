@@ -21,7 +21,7 @@ _dice = random.Random()
 
 
 def in_producer() -> bool:
-    """Whether this process is one that an augmenter has started to make its batches."""
+    """Return whether an augmenter started this process to make its batches."""
     target = getattr(current_process(), "_target", None)
     return getattr(target, "__module__", "").startswith("batchgenerators.dataloading.")
 
@@ -33,7 +33,7 @@ def _generator(augmenter: Any) -> Any:
 class AugmenterLoader(Loader):
     def __init__(self, augmenter: Any) -> None:
         generator, workers = _generator(augmenter), getattr(augmenter, "num_processes", 0)
-        # Each process of the ordered kind has its own part of an epoch.
+        # Unless the generator is infinite, each process loads its own part of an epoch.
         sharded = not getattr(generator, "infinite", False)
         name = type(generator).__name__[:100]
         self.traits = LoaderTraits("batchgenerators", name, sharded, False, workers, True, None)
@@ -54,7 +54,7 @@ class AugmenterStream(BatchStream):
         return [each.pid for each in getattr(self._augmenter(), "_processes", ())]
 
     def next_worker(self) -> int | None:
-        """They all work for one queue, so any stands for the rest."""
+        """Return a random worker. They all fill one queue, so any one is representative."""
         return _dice.choice(self.worker_pids() or [0]) or None
 
     def recipe(self) -> Recipe:
@@ -76,7 +76,7 @@ class AugmenterStream(BatchStream):
 
 
 class _Batches:
-    """An endless generator as a torch dataset, whose every item is a batch."""
+    """Presents an endless generator as a torch dataset in which every item is a batch."""
 
     def __init__(self, generator: Any, transform: Any) -> None:
         self.dataset, self.transform = generator, transform

@@ -17,7 +17,7 @@ _streams: "ByIdentity[DaliStream]" = ByIdentity()
 
 
 class DaliLoader(Loader):
-    """Its `workers` are the pipeline's threads."""
+    """A DALI iterator. Its `workers` are the pipeline's threads."""
 
     def __init__(self, iterator: Any) -> None:
         self.iterator: Callable[[], Any] = weakref.ref(iterator)
@@ -33,7 +33,7 @@ class DaliStream(BatchStream):
     loader: DaliLoader
 
     def read_ahead(self, batches: int, until: float) -> None:
-        """DALI does that itself, and may use a batch's memory again."""
+        """Do nothing, since DALI reads ahead itself and may reuse a batch's memory."""
 
     def with_threads(self, number: int) -> Iterator[Any]:
         own = self.loader.iterator()._pipes[0]
@@ -54,7 +54,7 @@ def _adapt_class(kind: Any) -> None:
 
     @replacing(kind, "__init__")
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
-        make(self, *args, **kwargs)  # It takes a first batch for itself.
+        make(self, *args, **kwargs)  # The constructor already fetches a first batch.
         with guarded("a DALI iterator"):
             stream = _streams.put(self, DaliStream(DaliLoader(self)))
             events.emit(Listener.loader_made, stream.loader)

@@ -1,6 +1,7 @@
-"""Hydra names its output folder by the second.
+"""Giving each Hydra run an output folder of its own that does not change.
 
-Runs that start together then share one, and a requeued job does not find its own again.
+Hydra names the folder after the current second. Runs that start together then share one, and a
+requeued job does not find its own again.
 """
 
 import os
@@ -39,7 +40,11 @@ def adapt(utils: ModuleType, hook: InstalledHook) -> None:
 
 
 def _set_apart(config: Any, key: str, one_launch: bool) -> None:
-    """A script of the user's own may launch several, so an array's element keeps the time."""
+    """Replace a time-based output folder with the run's folder, or add the array element's id.
+
+    A user's own script may launch several trainings, so an array element keeps the time in the
+    name.
+    """
     omegaconf, (section, _, name) = sys.modules["omegaconf"], key.rpartition(".")
     node = omegaconf.OmegaConf.select(config, section)
     pattern = str(omegaconf.OmegaConf.to_container(node, resolve=False)[name])

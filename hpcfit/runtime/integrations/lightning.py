@@ -66,7 +66,7 @@ class _Requeue:
             self._save_and_end(trainer)
 
     def on_validation_start(self, trainer: Any, *_: Any) -> None:
-        # Every rank must ask equally often.
+        # Every rank must call should_stop() equally often, so all need the same number of batches.
         batches, strategy = sum(trainer.num_val_batches), trainer.strategy
         same = batches == strategy.broadcast(batches) and batches != float("inf")
         self.even = strategy.reduce_boolean_decision(same) and not trainer.sanity_checking
@@ -87,12 +87,16 @@ class _Requeue:
             os.symlink(path, self.link)
             say(f"saved {path} at step {trainer.global_step}")
             requeue()
-        # What follows `fit` in the script is for a finished training.
+        # Exit here, since the script's code after `fit` expects a finished training.
         raise SystemExit(0)
 
 
 def _new_checkpoint(root: str) -> str:
-    """Not Lightning's own `hpc_ckpt_N`, from which any later training in the folder would start."""
+    """Return an unused checkpoint path for this run.
+
+    It avoids Lightning's own name `hpc_ckpt_N`, from which any later training in the folder would
+    resume.
+    """
     stem = f"job-{context.first_job_folder().name}-run-{context.run_index() or 0}"
     prefix = os.path.join(os.path.abspath(root), f"{stem}_")
     taken = (each[len(prefix) : -len(".ckpt")] for each in glob(f"{escape(prefix)}*.ckpt"))

@@ -1,8 +1,9 @@
 """Listing a staged folder in an order that does not depend on the node.
 
-Scripts split their data by shuffling an unsorted listing. A disk lists a folder by hashes of its
-own, so there a folder's copy is put in its source's order, and an archive's is sorted. A folder's
-copy in RAM needs no hook, since staging makes its files in the order that gives the source's.
+Scripts split their data by shuffling an unsorted listing. A disk filesystem lists a folder in its
+own hash order. So a folder staged to disk is listed in its source's order, and an unpacked archive
+in sorted order. A folder staged to RAM needs no hook, since staging creates its files in an order
+that reproduces the source's listing.
 """
 
 import os
@@ -26,7 +27,7 @@ _list_folder = os.listdir
 
 
 class _Entries:
-    """What `os.scandir` returns, from a list."""
+    """A replacement for the iterator that `os.scandir` returns, backed by a list."""
 
     def __init__(self, entries: Iterable[Any]) -> None:
         self._rest = iter(entries)
@@ -48,7 +49,7 @@ class _Entries:
 
 
 def _source_names(folder: str, note: str) -> list[str]:
-    """List a folder of the source once a node, since a dataset may list one for every sample."""
+    """List a source folder, only once per node, since a dataset may list one for every sample."""
     with suppress(OSError), open(note, "rb") as file:
         return os.fsdecode(file.read()).split("/")
     try:
@@ -70,7 +71,7 @@ def _is_folder(source: str) -> bool:
 
 
 def _order_of(path: Any, copy: str, source: str) -> Callable[[Any], tuple[int, str]] | None:
-    """Return a key that sorts the names in a folder, or None if that is no part of the copy."""
+    """Return a sort key for the names in a folder, or None if it is outside the staged copy."""
     named = f"/proc/self/fd/{path}" if isinstance(path, int) else os.fsdecode(path or ".")
     if not f"{(real := os.path.realpath(named))}/".startswith(f"{copy}/"):
         return None

@@ -1,4 +1,7 @@
-"""The voxels of nibabel's compressed files. It still reads the header and scales the values."""
+"""Caching the voxels of nibabel's compressed files.
+
+nibabel still reads the header and scales the values.
+"""
 
 import math
 import sys
@@ -48,7 +51,7 @@ def _of_proxy(module: Any, proxy: Any, slicer: Any) -> Inputs:
         return None
     try:
         module.canonical_slicers(slicer, proxy.shape)
-    except Exception:  # nibabel will say what is wrong with it.
+    except Exception:  # Let nibabel report the invalid slice.
         return None
     return path, (path.rpartition(".")[2], int(proxy.offset), _size(proxy))
 
@@ -59,13 +62,16 @@ def _describe(module: Any, proxy: Any, slicer: Any, array: Any) -> Decoded:
 
 
 def _read_all(module: Any, proxy: Any) -> Iterator[bytes]:
-    """The next slice will be another. This runs only if this one was slower than fetching all."""
+    """Read the whole volume for the store, since the next read will want another slice.
+
+    This runs only if decoding this slice was slower than fetching the whole volume would be.
+    """
     try:
         with module.openers.ImageOpener(proxy.file_like) as file:
             file.seek(proxy.offset)
             for left in range(_size(proxy), 0, -(1 << 20)):
                 yield file.read(min(left, 1 << 20))
-            file.read(1)  # At the end, this compares the checksum.
+            file.read(1)  # Reading past the end verifies the checksum.
     except Exception as error:
         raise OSError("the file is damaged beyond the slice") from error
 
@@ -76,7 +82,7 @@ def _rebuild(module: Any, proxy: Any, slicer: Any, record: StoredRecord) -> Any:
         return module.fileslice(_RecordFile(record), slicer, shape, dtype, 0, order=order)
     array = module.np.empty(shape, dtype, order)
     record.read_into(bytes_of(array))
-    return array.view()  # nibabel's does not own its data either.
+    return array.view()  # nibabel's own array does not own its data either.
 
 
 class _RecordFile:
@@ -92,5 +98,5 @@ class _RecordFile:
         return data
 
     def write(self, data: bytes) -> None:
-        """nibabel tells a file from a name by this method."""
+        """Refuse to write. The method exists because nibabel recognises a file object by it."""
         raise OSError("a record cannot be written to")

@@ -1,4 +1,4 @@
-"""nnU-Net across a requeue: it saves after every epoch, and goes on only from its own checkpoints.
+"""Making nnU-Net save after every epoch, and resume only from this job's checkpoints.
 
 By itself it saves every 50 epochs, and its `--c` takes whatever the fold's folder holds, such as
 the final checkpoint of an earlier training.
@@ -17,7 +17,7 @@ from hpcfit.runtime import context
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
 
-# In the order in which `--c` prefers them.
+# These are in the order in which `--c` prefers them.
 _CHECKPOINTS = ("checkpoint_final.pth", "checkpoint_latest.pth", "checkpoint_best.pth")
 
 
@@ -26,7 +26,8 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
     load, start = trainer_class.load_checkpoint, trainer_class.on_train_start
     start_epoch = trainer_class.on_epoch_start
     began = context.first_job_folder().training_began(context.run_index() or 0)
-    # A `--c` of the user's own means the checkpoints that were there before the job.
+    # If the user passed `--c`, it should load the checkpoints from before the job, so only a `--c`
+    # that hpcfit added is restricted.
     resuming = "--c" in sys.argv and "--c" not in plan.command
     first_epoch = math.inf
 
@@ -84,7 +85,7 @@ def _save_latest(trainer: Any) -> None:
     path = os.path.join(trainer.output_folder, _CHECKPOINTS[1])
     if trainer.disable_checkpointing:
         return
-    trainer.current_epoch -= 1  # As nnU-Net does for its final checkpoint.
+    trainer.current_epoch -= 1  # nnU-Net does the same for its final checkpoint.
     try:
         trainer.save_checkpoint(f"{path}.partial")
     finally:

@@ -17,7 +17,7 @@ _planned: list[int] = []
 def lift_cap(numba: ModuleType, hook: InstalledHook) -> None:
     plan = hook.plan
     threads, cap = plan.threads_per_worker, str(max(plan.threads_per_worker, len(job_cpus())))
-    # The lifted one is inherited by spawned workers. Any other value is the user's.
+    # Spawned workers inherit the lifted cap. Any value other than these three is the user's.
     if _VARIABLE not in plan.own_variables and os.environ.get(_VARIABLE) in (
         "1",
         str(threads),

@@ -1,4 +1,4 @@
-"""The compressed members of what `numpy.load` opens."""
+"""Caching the compressed members of the archives that `numpy.load` opens."""
 
 import io
 import os
@@ -11,7 +11,8 @@ from hpcfit.runtime.boost.decode.sources import OpenFile, Source, descriptor
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
 
-_LOCAL_HEADER = struct.Struct("<26xHH")  # Of a zip's member. It ends in the sizes of two fields.
+# A zip member's local header ends in the sizes of two variable-length fields.
+_LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 def adapt(numpy: Any, hook: InstalledHook) -> None:
@@ -33,7 +34,8 @@ def _of_member(archive: Any, key: Any) -> Inputs:
         return None
     members = archive.zip.NameToInfo
     member = members.get(key) or members.get(f"{key}.npy")
-    if member is None or not member.compress_type or member.flag_bits & 1:  # 1: encrypted.
+    # Flag bit 1 means that the member is encrypted.
+    if member is None or not member.compress_type or member.flag_bits & 1:
         return None
     # zipfile checks the CRC, which ties the result to the directory that it read on opening.
     listed = member.filename, member.CRC, member.file_size, member.compress_type
@@ -42,7 +44,7 @@ def _of_member(archive: Any, key: Any) -> Inputs:
 
 
 def _part(file: Any, member: Any) -> Source | None:
-    """Only the member's bytes, since an archive may have thousands."""
+    """Return only the member's bytes as the source, since an archive may have thousands."""
     start, content = member.header_offset, None
     if type(file) is io.BytesIO:
         content = memoryview(file.getvalue())[start:]

@@ -1,4 +1,4 @@
-"""`cv2.imread` and `cv2.imdecode`."""
+"""Caching the results of `cv2.imread` and `cv2.imdecode`."""
 
 import os
 import sys
@@ -35,7 +35,10 @@ def _hook_reader(cv2: Any, name: str, reader: HookedReader, inputs: Callable[...
 
 
 def _bind(first: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, int | None]:
-    """The source and the flags. No source if there is more, such as an array to decode into."""
+    """Return a call's source and flags.
+
+    Both are None if the call has other arguments, such as an array to decode into.
+    """
     bound = dict(zip((first, "flags"), args, strict=False)) | kwargs
     known = len(bound) == len(args) + len(kwargs) and bound.keys() <= {first, "flags"}
     if known and type(bound.get("flags", 0)) is int:

@@ -40,7 +40,11 @@ def watch_rank(module: ModuleType, hook: InstalledHook) -> None:
 
 
 def watch_queues(queue: ModuleType, hook: InstalledHook) -> None:
-    """Patch them from the start, since a script may bind `get` before its thread has read."""
+    """Time the training's waits in `Queue.get`.
+
+    Queues are patched from the start, since a script may bind `get` before its thread has read a
+    batch.
+    """
     from hpcfit.runtime.loaders import threads
 
     put, get = queue.Queue.put, queue.Queue.get
@@ -60,14 +64,18 @@ def watch_queues(queue: ModuleType, hook: InstalledHook) -> None:
             if reader:
                 reader.after_get(got_one=False)
             raise
-        if reader := threads.reader_for(self):  # The first batch makes its queue known.
+        # The queue is only recognised once its first batch is put in.
+        if reader := threads.reader_for(self):
             reader.before_get()
             reader.after_get(got_one=True)
         return item
 
 
 def shield_from_notice(signal: ModuleType, hook: InstalledHook) -> None:
-    """torchrun and Lightning set handlers of their own, which would end the training."""
+    """Keep the SIGTERM that announces preemption away from the training's handlers.
+
+    torchrun and Lightning set handlers of their own, which would end the training.
+    """
     from hpcfit.runtime.requeue.preemption import Shield
 
     set_handler, get_handler = signal.signal, signal.getsignal
@@ -83,7 +91,7 @@ def shield_from_notice(signal: ModuleType, hook: InstalledHook) -> None:
 
 
 def use_short_folder(util: ModuleType, hook: InstalledHook) -> None:
-    """Move only multiprocessing's own folder. The training's files stay in TMPDIR."""
+    """Give multiprocessing a temporary folder with a short path. Other files stay in TMPDIR."""
     made: list[str] = []
 
     @replacing(util, "get_temp_dir")
@@ -99,7 +107,7 @@ def use_short_folder(util: ModuleType, hook: InstalledHook) -> None:
 
 
 def guard_extensions(machinery: ModuleType, hook: InstalledHook) -> None:
-    """Extend tune's guard for files to each compiled module as it is loaded."""
+    """Extend tune's file guard to each compiled module as it is loaded."""
     from hpcfit.runtime.tuning.guard import guard_direct_calls
 
     create = machinery.ExtensionFileLoader.create_module

@@ -1,4 +1,4 @@
-"""SimpleITK's `ReadImage` and `ImageFileReader`, for volumes that are one compressed file.
+"""Caching SimpleITK's `ReadImage` and `ImageFileReader` for single-file compressed volumes.
 
 ITK gives an image metadata that Python can neither read nor set, so an image cannot be rebuilt.
 The store keeps the file uncompressed instead, and ITK itself reads that from memory.
@@ -44,7 +44,8 @@ def adapt(sitk: Any, hook: InstalledHook) -> None:
             image = original(self)
             lookup.keep(_uncompressed, self.GetFileName())
         else:
-            self.ReadImageInformation()  # The reader answers questions about its last file.
+            # Callers may ask the reader about the file that it last read.
+            self.ReadImageInformation()
         return image
 
 
@@ -58,9 +59,10 @@ def _of_reader(sitk: Any, reader: Any) -> Inputs:
 
 
 def _is_self_contained(path: str) -> bool:
-    """Whether the voxels are compressed, and in the same file as the header."""
+    """Return whether the voxels are compressed, and in the same file as the header."""
     if path.endswith(".nii.gz"):
-        return not os.path.exists(path[:-3])  # ITK would take the voxels from that.
+        # ITK would read the voxels from the uncompressed file.
+        return not os.path.exists(path[:-3])
     if not path.endswith((".mha", ".nrrd")) or not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
@@ -79,7 +81,8 @@ def _header_end(path: str) -> bytes:
 def _uncompressed(path: str) -> Decoded | None:
     with open(path, "rb") as file:
         content = file.read()
-    with suppress(zlib.error):  # ITK forgives some damage, and must then read the file each time.
+    # ITK tolerates some damage that zlib does not. Such a file is not cached.
+    with suppress(zlib.error):
         if path.endswith(".nii.gz"):
             return _decoded(".nii", gzip.decompress(content))
         header, end, voxels = content.partition(_header_end(path))
@@ -104,11 +107,14 @@ def _copy_record(record: StoredRecord, target: int) -> None:
         if not (sent := os.sendfile(target, record.fd, at, end - at)):
             raise RecordGone
         at += sent
-    record.check()  # ITK must not see a record that was given back meanwhile.
+    record.check()  # ITK must not see a record that was evicted during the copy.
 
 
 def _name_for(fd: int, folder: str, record: StoredRecord) -> str:
-    """Give a descriptor a name with the suffix that ITK goes by. Every process can use it."""
+    """Return a path for a descriptor, with the suffix from which ITK infers the format.
+
+    The link goes through /proc/self, so every process can use it.
+    """
     name = f"{folder}/descriptor-{fd}{record.description}"
     with suppress(FileExistsError):
         os.symlink(f"/proc/self/fd/{fd}", name)

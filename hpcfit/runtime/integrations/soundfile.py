@@ -1,4 +1,4 @@
-"""`soundfile.read`, of whole files. A part would rarely be asked for twice."""
+"""Caching `soundfile.read` for whole files. The same part of a file is rarely read twice."""
 
 import io
 from typing import Any
@@ -37,7 +37,7 @@ def _of_sound(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
     file, options = args[0], sorted(kwargs.items())
     if type(file) is io.BytesIO:
         return None if file.tell() or vars(file) else (file.getvalue(), (None, options))
-    # libsndfile goes by the name when the content does not tell.
+    # libsndfile uses the file extension when the content does not show the format.
     return (path, (path.rpartition(".")[2], options)) if (path := path_of(file)) else None
 
 

@@ -1,7 +1,7 @@
-"""`torchvision.io`'s decoders on the CPU.
+"""Caching the results of `torchvision.io`'s CPU decoders.
 
-The hook is on the operators, below the functions. So those still check, warn and compile to
-TorchScript as they did.
+The hook is on the operators below the public functions, so those functions still check, warn and
+compile to TorchScript as before.
 """
 
 import sys
@@ -34,12 +34,13 @@ def _hook(operator: Any, reader: HookedReader) -> None:
             lookup.keep(_describe, image)
         return image
 
-    # torch knows an operator by its identity, so the object has to stay.
+    # torch recognises an operator by identity, so change the object's class instead of replacing
+    # it.
     operator.__class__ = type(type(operator).__name__, (type(operator),), {"__call__": call})
 
 
 def _memory(tensor: Any) -> memoryview:
-    """Not through `numpy()`, after which a tensor cannot be resized."""
+    """Return a view of a tensor's bytes. `numpy()` would keep the tensor from being resized."""
     return bytes_at(tensor.data_ptr(), tensor.numel() * tensor.element_size())
 
 
@@ -50,7 +51,8 @@ def _of_tensor(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
     data = args[0]
     if type(data) is not torch.Tensor or torch.overrides.has_torch_function((data,)):
         return None
-    if torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():  # They must see the call.
+    # Tracers and dispatch modes must see the call.
+    if torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
         return None
     plain = data.device.type == "cpu" and data.layout == torch.strided and not data.is_neg()
     if not plain or data.dtype != torch.uint8 or data.stride() != (1,) or not data.numel():

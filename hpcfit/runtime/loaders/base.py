@@ -1,4 +1,4 @@
-"""What an adapter says of a loader, and the clock that turns its batches into steps."""
+"""The interface of loader adapters, and the clock that turns a loader's batches into steps."""
 
 import os
 import signal
@@ -18,14 +18,14 @@ from hpcfit.runtime.loaders import threads
 from hpcfit.runtime.loaders.events import Listener, events, guarded
 from hpcfit.runtime.loaders.learning import counts, gradients_enabled
 
-# More batches of other loaders than this within one step are a validation, and no part of it.
+# A step with more batches from other loaders than this contains a validation, and is left out.
 _MOST_INTERLEAVED = 4
 
 
 class LoaderTraits(NamedTuple):
     kind: LoaderKind
     dataset: str
-    """The name of its class."""
+    """The name of the dataset's class."""
     iterable: bool
     sequential: bool
     workers: int
@@ -34,7 +34,7 @@ class LoaderTraits(NamedTuple):
 
 
 class WorkerCost(NamedTuple):
-    """The memory of one worker, and of each batch that it has on its way."""
+    """The memory of one worker, and of each batch that it has prefetched."""
 
     private_bytes: int
     batches_ahead: int
@@ -55,17 +55,20 @@ class Recipe(NamedTuple):
     indices: Iterator[Any] | None
     """What is left of the epoch, as indices or lists of them. None for an iterable dataset."""
     sampler: Any
-    """Gives those of another epoch."""
+    """The sampler that gives the indices of another epoch."""
     batched: bool
     options: dict[str, Any]
     worker_options: dict[str, Any]
     batch_size: int | None
     samples: int | None
-    """Those that this rank reads in an epoch, where that is known exactly."""
+    """The number of samples that this rank reads in an epoch, if it is known exactly."""
     needs_workers: bool
     """The script gives arguments that num_workers=0 would ignore."""
     names_worker_arguments: bool
-    """It gives some that num_workers=0 refuses, which is fine if they come from the plan."""
+    """The script gives arguments that num_workers=0 refuses.
+
+    That is fine if they come from the plan.
+    """
 
 
 class _Failed(NamedTuple):
@@ -75,10 +78,10 @@ class _Failed(NamedTuple):
 
 
 class _Clock:
-    """What all of a process's loaders have done."""
+    """Running totals over all the loaders of a process."""
 
     precise = False
-    """Wait for the GPU and read CPU time at each step, which only tune can afford."""
+    """Whether to wait for the GPU and read CPU time at each step, which only tune can afford."""
     batches = batches_without_gradients = 0
     wait = loading = loading_cpu = 0.0
 
@@ -91,7 +94,10 @@ def _cpu() -> float:
 
 
 def _wait_for_gpus() -> None:
-    """CUDA and ROCm run behind the host, and a script's GPU need not be its current one."""
+    """Synchronise every GPU in use.
+
+    CUDA and ROCm run asynchronously, and a script's GPU need not be its current device.
+    """
     if (cuda := sys.modules.get("torch.cuda")) and cuda.is_initialized():
         with guarded("the GPU"):
             for device in filter(cuda.memory_reserved, range(cuda.device_count())):
@@ -99,24 +105,28 @@ def _wait_for_gpus() -> None:
 
 
 class Loader:
-    """One of the training's loaders. It must not keep that alive, nor store anything on it."""
+    """hpcfit's view of one of the training's loaders.
+
+    It must neither keep the real loader alive nor store anything on it.
+    """
 
     traits: LoaderTraits
     batch_size: int | None = None
-    """Only for a loader whose stream has no `recipe`."""
+    """This is only set for a loader whose stream has no `recipe`."""
     workers_set_by: Literal["override", "boost"] | None = None
     saves_worker_states = False
-    """Its checkpoints hold a state for each worker."""
+    """Whether the loader's checkpoints hold a state for each worker."""
     follows_variable = False
-    """Its program takes the number from a variable that the plan sets."""
+    """Whether the program takes its number of workers from a variable that the plan sets."""
 
-    # Of the step under way: its wait, and the clocks and counts when its batch came.
+    # This holds the current step's wait, and the clocks and counts from when its batch arrived.
     _step: tuple[float, float, float, float, int, int, int] | None = None
 
     def why_workers_are_fixed(self, declared_safe: bool) -> str | None:
-        """None if `set_workers` leaves the samples as they are. Otherwise, what was left alone.
+        """Return why the number of workers must stay, or None if changing it keeps the samples.
 
-        `declared_safe` is the user's word that the dataset works with any number of workers.
+        The reason completes a message that begins with "left". `declared_safe` is the user's
+        promise that the dataset works with any number of workers.
         """
         return f"a {self.traits.kind} loader alone: its workers cannot be set"
 
@@ -128,7 +138,7 @@ class Loader:
         raise NotImplementedError
 
     def length(self) -> int | None:
-        """The batches of an epoch."""
+        """Return the number of batches in an epoch, or None if it is unknown."""
         return None
 
     def forget_step(self) -> None:
@@ -175,7 +185,7 @@ class BatchStream:
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
         self.batches = 0
-        """Those handed to the training in this epoch."""
+        """The number of batches handed to the training in this epoch."""
         self.ahead: deque[Any] = deque()
         """Batches that were read ahead, which the adapter hands over first."""
         self.started = False
@@ -183,26 +193,26 @@ class BatchStream:
         self._entered = self._entered_cpu = self._asked = 0.0
 
     def fetch(self) -> Any:
-        """The next batch, with no events."""
+        """Return the next batch without emitting events."""
         raise NotImplementedError
 
     def worker_pids(self) -> list[int]:
         return []
 
     def next_worker(self) -> int | None:
-        """The process that owes the next batch."""
+        """Return the process id of the worker that will deliver the next batch."""
         return None
 
     def helper_thread(self) -> int | None:
-        """The id of a thread of this process that every batch goes through."""
+        """Return the id of a thread in this process that every batch passes through, if any."""
         return None
 
     def is_loading(self) -> bool:
-        """Whether its workers have work. Persistent ones between epochs cost no CPU."""
+        """Return whether the workers are busy. Persistent workers use no CPU between epochs."""
         return False
 
     def stop_workers(self) -> None:
-        """Make its workers rest for good, if it has any."""
+        """Stop the stream's workers permanently, if it has any."""
         for pid in self.worker_pids():
             with suppress(OSError):
                 os.kill(pid, signal.SIGSTOP)
@@ -214,12 +224,12 @@ class BatchStream:
         raise NotImplementedError
 
     def with_threads(self, number: int) -> Iterator[Any]:
-        """For a loader that has threads in place of workers: the same batches from so many."""
+        """Return the same batches from `number` threads, for a loader that has no workers."""
         raise NotImplementedError
 
     def read_ahead(self, batches: int, until: float) -> None:
         if self.reader.hands_over:
-            return  # The script's own thread does.
+            return  # The script's own thread already reads ahead.
         try:
             while len(self.ahead) < batches and time.monotonic() < until:
                 self.ahead.append(self.fetch())
@@ -243,7 +253,7 @@ class BatchStream:
 
     @hidden
     def take(self, fetch: Callable[[], Any]) -> Any:
-        if not self.started:  # Its adapter does not see epochs start.
+        if not self.started:  # Some adapters cannot see an epoch start.
             self.start_epoch(0.0)
         if threading.current_thread() is not threading.main_thread():
             return self.reader.take(fetch)
@@ -279,7 +289,8 @@ class BatchStream:
         clock.loading += now - self._entered
         clock.loading_cpu += _cpu() - self._entered_cpu
         if error is None:
-            wait = wait if self.batches else 0.0  # The first is part of starting the epoch.
+            # The wait for the first batch counts as starting the epoch.
+            wait = wait if self.batches else 0.0
             self.batches += 1
             clock.batches += 1
             clock.batches_without_gradients += not gradients_enabled()

@@ -1,4 +1,4 @@
-"""What happens to a loader, and telling the listeners of it."""
+"""A loader's events, and dispatching them to listeners."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,41 +14,47 @@ if TYPE_CHECKING:
 
 
 class Listener:
-    """It overrides the events that it needs. They come in the training's thread."""
+    """The base class of listeners, which override the events that they need.
+
+    Events arrive in the training's thread.
+    """
 
     purpose: str
-    """What stops if it fails."""
+    """What the listener does, for the warning that is shown if it fails."""
 
     def loader_made(self, loader: "Loader") -> None:
-        """Its workers have not started."""
+        """Called when a loader has been created, before its workers start."""
 
     def epoch_coming(self, loader: "Loader") -> None:
-        """The loader is about to start its workers, whose number may still be set."""
+        """Called just before a loader starts its workers, while their number can still be set."""
 
     def epoch_started(self, stream: "BatchStream", seconds: float) -> None:
-        """`seconds` is how long starting took."""
+        """Called when an epoch has started. `seconds` is how long starting took."""
 
     def step_ended(self, loader: "Loader", step: Step) -> None:
-        """It comes before `batch_asked`. A step with a validation inside it is left out."""
+        """Called after a step, before `batch_asked`.
+
+        Steps that contain a validation are left out.
+        """
 
     def batch_asked(self, stream: "BatchStream") -> None:
-        """Time that is spent here counts for no step."""
+        """Called when the training asks for a batch. Time spent here is not part of any step."""
 
     def batch_received(self, stream: "BatchStream", wait: float) -> None:
-        """`stream.batches` does not count this one yet."""
+        """Called when a batch has arrived, before `stream.batches` counts it."""
 
     def epoch_ended(self, stream: "BatchStream", seconds: float) -> None:
-        """The loader had no more batches, and took `seconds` to say so."""
+        """Called when a loader has run out of batches, which took `seconds` to find out."""
 
     def batch_failed(self, stream: "BatchStream", error: BaseException) -> None:
-        """The error goes on to the training."""
+        """Called when getting a batch has raised an error, which then reaches the training."""
 
 
 _EVENTS = [name for name, value in vars(Listener).items() if callable(value) and name[0] != "_"]
 
 
 class Dispatcher:
-    """A listener that raises is dropped, and the training goes on."""
+    """Sends events to listeners. A listener that raises is dropped, and the training goes on."""
 
     def __init__(self) -> None:
         self._listeners: list[Listener] = []
@@ -72,7 +78,7 @@ class Dispatcher:
         }
 
     def emit(self, event: Callable[..., None], *arguments: Any) -> None:
-        """`event` is a method of Listener."""
+        """Call `event`, a method of Listener, on each listener that overrides it."""
         for listener, handle in self._handlers.get(event, ()):
             try:
                 handle(*arguments)
@@ -87,7 +93,7 @@ events = Dispatcher()
 
 @contextmanager
 def guarded(what: str) -> Iterator[None]:
-    """For an adapter's own work, which must not fail the training either."""
+    """Turn an error in an adapter's own code into a warning, so that the training goes on."""
     try:
         yield
     except Exception as error:

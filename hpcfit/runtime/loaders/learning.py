@@ -1,4 +1,4 @@
-"""Noticing that a step learns, which tells a training loop from a validation."""
+"""Noticing that a step updates the model, which tells a training loop from a validation."""
 
 import sys
 import threading
@@ -10,7 +10,7 @@ class _Counts:
     updates = 0
     """Optimizer steps and, where they are watched, backward calls."""
     thread: int | None = None
-    """The thread that made the latest."""
+    """The thread that made the latest update."""
     optimizers = 0
 
 

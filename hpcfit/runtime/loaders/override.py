@@ -11,7 +11,7 @@ from hpcfit.runtime.hooks.log import say_once
 from hpcfit.runtime.loaders.base import Loader, NoMoreWorkers, WorkerCost
 from hpcfit.runtime.loaders.events import Listener
 
-# The rest is for larger batches than the one that was tried, and for the training's other loaders.
+# The rest of the free memory is left for batches larger than the trial's, and for other loaders.
 _SHARE_OF_FREE = 2 / 3
 # The training holds a batch while it takes the next.
 _HELD_BATCHES = 2
@@ -31,13 +31,18 @@ def workers_that_fit(cost: WorkerCost, memory: int, shm: int) -> tuple[int, str]
 
 def _free_for_one_process(plan: JobPlan) -> tuple[int, int]:
     memory, space = free_memory(), os.statvfs("/dev/shm")
-    shm = space.f_bavail * space.f_frsize if space.f_blocks else memory  # It may have no limit.
+    # A /dev/shm without a size limit reports no blocks.
+    shm = space.f_bavail * space.f_frsize if space.f_blocks else memory
     share = _SHARE_OF_FREE / plan.processes_per_node
     return int(share * memory), int(share * shm)
 
 
 class WorkersOverride(Listener):
-    """It only sets `num_workers` before an epoch, so that epoch is PyTorch's with that number."""
+    """Gives loaders the planned number of workers.
+
+    It only sets `num_workers` before an epoch, so the epoch is exactly what PyTorch gives with that
+    number.
+    """
 
     purpose = "--override-workers"
     log_prefix = ""
@@ -64,7 +69,7 @@ class WorkersOverride(Listener):
         if reason := self.why_left_alone(loader):
             self.say(f"left {reason}")
         elif loader.traits.workers > self.planned:
-            self._set(loader, self.planned)  # Now, before torch warns of too many.
+            self._set(loader, self.planned)  # Lower it now, before torch warns of too many workers.
 
     def epoch_coming(self, loader: Loader) -> None:
         if self.why_left_alone(loader):

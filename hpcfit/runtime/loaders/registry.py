@@ -1,4 +1,4 @@
-"""What an adapter knows of the training's objects, kept apart from them so that they pickle."""
+"""Data about the training's objects, stored outside them so that they can still be pickled."""
 
 import weakref
 from typing import Any, Generic, TypeVar
@@ -7,7 +7,7 @@ _Value = TypeVar("_Value")
 
 
 class ByIdentity(Generic[_Value]):
-    """A value for each living object, which need not be hashable."""
+    """A weak mapping by object identity, so the keys need not be hashable."""
 
     def __init__(self) -> None:
         self._entries: dict[int, tuple[weakref.ref[Any], _Value]] = {}

@@ -21,12 +21,12 @@ _readers: "ByIdentity[BackgroundReader]" = ByIdentity()
 
 
 class BackgroundReader:
-    """What happens to one stream outside the main thread."""
+    """Tracks a stream that is read outside the main thread."""
 
     def __init__(self, stream: "BatchStream") -> None:
         self._stream = weakref.ref(stream)
         self.lock = threading.Lock()
-        """The thread holds it while it gets a batch."""
+        """The reading thread holds this lock while it gets a batch."""
         self.hands_over = False
         self.reset()
 
@@ -35,7 +35,8 @@ class BackgroundReader:
 
     @hidden
     def take(self, fetch: Callable[[], Any]) -> Any:
-        _thread.reader = None  # What it puts in queues meanwhile is no batch.
+        # Whatever this thread puts in a queue during the fetch is not a batch.
+        _thread.reader = None
         stream = self._stream()
         # Until the optimizer steps elsewhere, this thread may be the training's own.
         trains = not self.hands_over and counts.thread in (None, threading.get_ident())
@@ -53,7 +54,7 @@ class BackgroundReader:
         return batch
 
     def before_get(self) -> None:
-        """The training may poll, so its wait begins at the first of several calls."""
+        """Start timing a wait. The training may poll, so only the first of several calls counts."""
         if (stream := self._stream()) is None or self._asked or self._ended:
             return
         if not self.hands_over:
@@ -78,6 +79,6 @@ def reader_for(source: Any) -> BackgroundReader | None:
 
 
 def note_put(target: Any) -> None:
-    """A queue into which a thread puts something right after a batch is the one that hands over."""
+    """Note a queue as the batch queue if a thread puts into it right after reading a batch."""
     if reader := getattr(_thread, "reader", None):
         _readers.put(target, reader)

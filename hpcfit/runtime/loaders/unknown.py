@@ -29,7 +29,8 @@ class _Stepper:
 
     def __call__(self, optimizer: Any) -> None:
         count_update(optimizer)
-        if self.optimizer() is None:  # Of a GAN's two, one marks the steps.
+        # If there are several optimizers, as in a GAN, only the first marks the steps.
+        if self.optimizer() is None:
             self.optimizer = weakref.ref(optimizer)
         if optimizer is not self.optimizer():
             return

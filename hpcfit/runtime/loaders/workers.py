@@ -44,7 +44,8 @@ class WorkersCheck(Listener):
         if stream.loader.traits.kind != "torch" or stream.loader.workers_set_by == "boost":
             return
         own, planned = stream.loader.traits.workers, self.plan.workers
-        if own < planned and "workers" not in self.plan.boost:  # Boost has said why.
+        # Boost's `workers` part logs its own reason.
+        if own < planned and "workers" not in self.plan.boost:
             number = context.placeholder("{workers}")
             fix = f"pass {number} to the script or use hpcfit.loader_kwargs()"
             fixed = stream.loader.why_workers_are_fixed(self.plan.workers_are_safe)
@@ -56,7 +57,7 @@ class WorkersCheck(Listener):
         self.streams.add(stream)
 
     def batch_asked(self, stream: BatchStream) -> None:
-        """By the first batch, all the loaders that are read together have started."""
+        """Warn of too many workers at the first batch, when all concurrent loaders have started."""
         if stream.batches or stream not in self.streams:
             return
         planned, cores = self.plan.workers, self.plan.cores_per_process

@@ -52,7 +52,7 @@ def _core_count(cpus: frozenset[int]) -> int:
 
 
 def _pools(process: psutil.Process) -> dict[str, int | None]:
-    """The limit that the process was started with, for each thread pool that it has loaded."""
+    """Return the limit that the process was started with, for each thread pool it has loaded."""
     mapped, env = proc.mappings(process.pid), proc.environment(process.pid)
     loaded = (pool for pool in POOLS if any(library in mapped for library in pool.libraries))
     limits = {pool.variable: env.get(pool.variable, "") for pool in loaded}
@@ -126,7 +126,7 @@ class CpuSampler:
             self._group_runnable(seconds, runnable)
 
     def _group_runnable(self, seconds: float, runnable: dict[Member, float]) -> None:
-        """Note who wanted the CPUs, while there were too few."""
+        """Record which processes were runnable during an interval with too few CPUs."""
         # A process that is ending has no name any more.
         active = {
             who: load for who, load in runnable.items() if who.program and load > seconds / 10

@@ -18,11 +18,11 @@ class WatchedGpu:
     memory: int = 0
     busy: float = 0
     sampled: float = 0
-    """Seconds for which the load is known. A MIG slice never tells it."""
+    """The seconds for which the load is known. A MIG slice never reports its load."""
     used: int = 0
     peak: int = 0
     shared: float = 0
-    """Seconds for which another's process was on it too."""
+    """The seconds for which a process outside the job also used this GPU."""
 
 
 def _handle(nvml: Any, device: str) -> Any:
@@ -30,13 +30,16 @@ def _handle(nvml: Any, device: str) -> Any:
         return nvml.nvmlDeviceGetHandleByIndex(int(device))
     for index in range(nvml.nvmlDeviceGetCount()):
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
-        if nvml.nvmlDeviceGetUUID(handle).startswith(device):  # CUDA takes a prefix.
+        if nvml.nvmlDeviceGetUUID(handle).startswith(device):  # CUDA accepts a prefix of a UUID.
             return handle
     return nvml.nvmlDeviceGetHandleByUUID(device)
 
 
 def exclusive_devices(devices: list[str]) -> list[str]:
-    """Those that are known to take one process only. Under MPS, that one serves all others."""
+    """Return the devices that are known to be in exclusive-process mode.
+
+    Return none under MPS, whose one server process serves all others.
+    """
     if os.path.exists(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps") + "/control"):
         return []
     with suppress(Exception):
@@ -57,7 +60,8 @@ class GpuSampler:
         self.gpus: list[WatchedGpu] = []
         self.previous: float | None = None
         if planned:
-            with suppress(Exception):  # No package, no driver or no permission: no GPU figures.
+            # Without the package, the driver or permission, there are no GPU figures.
+            with suppress(Exception):
                 import pynvml
 
                 pynvml.nvmlInit()

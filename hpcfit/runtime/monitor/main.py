@@ -12,7 +12,7 @@ from hpcfit.runtime.context import host, job_plan
 from hpcfit.runtime.requeue.preemption import GraceNotice
 
 _ENDING = {signal.SIGTERM, signal.SIGHUP}
-# A training may live on after these, to save itself.
+# The monitor survives these signals, since a training may keep running after them to save.
 _SURVIVED = {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2}
 _POLL_SECONDS = 0.5
 

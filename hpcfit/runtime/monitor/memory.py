@@ -13,9 +13,9 @@ from hpcfit.core.files import read_text
 from hpcfit.records.measurements import Growth
 from hpcfit.runtime.monitor.processes import JobProcesses
 
-# A new worker's imports and first batches are no growth.
+# A new worker's imports and first batches do not count as growth.
 _SETTLING_SECONDS = 2
-# Nor is one jump: a leak sets new highs again and again.
+# A single jump does not count either, since a leak sets new highs again and again.
 _RISE, _LEAST_RISES = 1.02, 3
 
 
@@ -69,7 +69,10 @@ class MemorySampler:
         return {name: max(size, self.unreported.get(name, 0)) for name, size in self.latest.items()}
 
     def levels(self) -> dict[str, int]:
-        """The peaks since the last call. /dev/shm holds staged data, and maybe others' files."""
+        """Return the peaks since the last call.
+
+        The figure for /dev/shm includes staged data, and may include files of other jobs.
+        """
         peaks, self.unreported, used = self._peaks(), {}, 0
         with suppress(OSError):
             shm = psutil.disk_usage("/dev/shm")
@@ -78,7 +81,10 @@ class MemorySampler:
 
 
 class OomKills:
-    """Counted only in the control group of a Slurm step or job: any other may hold neighbours."""
+    """Counts OOM kills in the cgroup of a Slurm step or job.
+
+    Other cgroups are ignored, since they may include other jobs.
+    """
 
     def __init__(self, root: str = "", level: str = "step") -> None:
         groups = cgroup_folders("memory", root)

@@ -17,10 +17,10 @@ from hpcfit.runtime.monitor.memory import MemorySampler, OomKills
 from hpcfit.runtime.monitor.processes import JobProcesses
 from hpcfit.runtime.monitor.saving import location, record_path, unix_time
 
-# The part of the job's cores that each kind of sampling may take.
+# Each kind of sampling may use this share of the job's cores.
 _COST_SHARE = 0.0015
 _MOST_PAYING_CORES = 16
-# CPU seconds that it may take beyond that, once, so that a short trial gets samples too.
+# Each may exceed that share by this many CPU seconds in all, so that short jobs get samples too.
 _ALLOWANCE = 0.25
 
 
@@ -51,7 +51,7 @@ class NodeWatch:
         self.decoded: DecodeRecord | None = None
         self.hooks: tuple[HookRecord, ...] = ()
         self.cpu, self.memory = CpuSampler(self.job), MemorySampler(self.job)
-        # An own script's training runs in other steps than its monitor.
+        # Under `hpcfit env`, the training runs in other Slurm steps than its monitor.
         self.oom = OomKills(level="job" if plan.own_script else "step")
         self.gpus = GpuSampler(self.job, plan.gpus_per_node if plan.gpu_vendor != "amd" else 0)
         self.cpu_sampling = Sampling(self.cpu.sample, 1)
@@ -63,7 +63,8 @@ class NodeWatch:
         self.started = self.save_due = time.perf_counter()
 
     def tick(self, now: float) -> None:
-        # The timeline soon gets coarser than the samples. NVML's load is of one moment only.
+        # Sample less often over time, as the timeline gets coarser than the samples anyway. GPUs
+        # are the exception, since NVML reports only the load of one moment.
         slowing = min(5, max(1, (now - self.started) / 20))
         self._read_node_folder()
         sampled = self.cpu_sampling.tick(now, slowing)
@@ -79,14 +80,17 @@ class NodeWatch:
     def end(self, now: float) -> None:
         self.oom.rose()
         self._read_node_folder()
-        # Once the top processes are gone, so is the account of their children's CPU time.
+        # Once the top processes have exited, their children's CPU time can no longer be read.
         if self.job.alive():
             self.cpu.sample(now)
             self._add_point(now)
         self._save(now, ended=True)
 
     def _read_node_folder(self) -> None:
-        """At every tick, since the folder is removed as soon as the training ends."""
+        """Read the hook and decode counts.
+
+        This runs at every tick, since the folder is removed as soon as the training ends.
+        """
         self.hooks = hook_records(self.job.folder)
         if self.store and (found := decode.statistics(self.store)):
             saved = round(max(0.0, found.cpu_seconds_saved), 2)

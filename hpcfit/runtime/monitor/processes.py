@@ -58,7 +58,7 @@ class JobProcesses:
         return any(map(_lives, self.tops.values()))
 
     def refresh(self) -> list[Member]:
-        """A process that has lost its parent stays a member."""
+        """Update and return the job's processes. One whose parent has exited stays a member."""
         known = [*self.tops.values(), *(member.process for member in self.members.values())]
         running = {process.pid: process for process in known if process.is_running()}
         children = proc.children if self.listed else _children_by_parent().__getitem__

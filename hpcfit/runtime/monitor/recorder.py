@@ -49,7 +49,7 @@ class Recorder:
         Finalize(None, self._end, exitpriority=100)
 
     def log_for(self, loader: Loader, in_use: list[LoaderLog]) -> LoaderLog:
-        """A loader made anew for each epoch carries on the log of the one before."""
+        """Return a log for the loader. A loader that is recreated every epoch continues one log."""
         for log in self.loaders:
             if log.traits == loader.traits and log not in in_use:
                 return log
@@ -62,10 +62,10 @@ class Recorder:
         if (cpus := allowed_cpus()) != self.cpus:
             self.cpus, self.cores = cpus, usable_cores()
         if group := process_group():
-            self.rank = group.get_rank()  # A program's own ranks may have no RANK.
+            self.rank = group.get_rank()  # Ranks that a program started itself may have no RANK.
 
     def _device(self) -> str | None:
-        """The GPU that holds the rank's tensors, and until it has any, the planned one."""
+        """Return the GPU that holds the rank's tensors, or the planned GPU until it has any."""
         cuda = sys.modules.get("torch.cuda")
         if self.gpu is None and cuda and cuda.is_initialized():
             held = [cuda.memory_reserved(index) for index in range(cuda.device_count())]
@@ -110,7 +110,11 @@ class Recorder:
         RANK.write(record_path(self.name), record)
 
     def note_error(self, error: BaseException) -> None:
-        """torch gives a worker's signal as a cause, and its exception after a long traceback."""
+        """Record the end of an error's text, and of its cause's.
+
+        torch reports a worker's signal as the cause, and a worker's exception after a long
+        traceback.
+        """
         with suppress(Exception):
             chain = filter(None, (error.__cause__ or error.__context__, error))
             self.error = "\n".join(f"{type(each).__name__}: {str(each)[-1000:]}" for each in chain)

@@ -11,7 +11,7 @@ _EPOCH = time.time() - time.perf_counter()
 
 
 def unix_time(moment: float) -> float:
-    """A reading of `perf_counter` as a date, which setting the clock cannot send backwards."""
+    """Convert a `perf_counter` reading to a Unix time that clock changes cannot set back."""
     return _EPOCH + moment
 
 

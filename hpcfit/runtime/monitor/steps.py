@@ -17,13 +17,13 @@ _dice = random.Random()  # The global generator belongs to the training.
 
 
 class WaitSample:
-    """What the worker that owes the next batch does while the trainer waits for it."""
+    """Measures what the worker loading the next batch does while the trainer waits for it."""
 
     def __init__(self, stream: BatchStream) -> None:
         self.worker, self.helper = stream.next_worker(), stream.helper_thread()
         self.threads: list[tuple[proc.Pid, int]] = [("self", threading.get_native_id())]
         if self.worker:
-            # Its main thread loads, and its two newest hand batches over.
+            # The worker's main thread loads, and its two newest threads send the batches.
             first, *later = proc.threads(self.worker)
             self.threads += [(self.worker, thread) for thread in (first, *later[-2:])]
         self.before = self._totals()
@@ -39,7 +39,7 @@ class WaitSample:
         return cpu, delay
 
     def effort(self) -> tuple[float, float]:
-        """CPU and run-queue seconds of this thread, and of those that bring it a batch."""
+        """Return the CPU and run-queue seconds of this thread and those that supply its batch."""
         cpu, delay = self._totals()
         return max(0.0, cpu - self.before[0]), max(0.0, delay - self.before[1])
 
@@ -93,8 +93,8 @@ class LoaderLog:
         self.sampled_delay += delay
 
     def _begin_sample(self, stream: BatchStream) -> WaitSample | None:
-        # A sample costs tens of microseconds, so short steps get few, and fewer as they add up.
-        # At random, since waits come in the workers' rhythm.
+        # A sample costs tens of microseconds, so few short steps are sampled, and fewer over time.
+        # The gaps are random, since waits recur in the workers' rhythm.
         gap, totals = min(0.2, 0.02 + self.samples * 1e-4), self.totals
         steps_apart = gap * totals.steps / totals.seconds if totals.seconds else 1
         self.until_sample = 1 + int(_dice.random() * 2 * steps_apart)
@@ -104,7 +104,7 @@ class LoaderLog:
             return None
 
     def record(self, now: float) -> LoaderRecord:
-        """Called outside the training's thread."""
+        """Return the loader's record so far. This is called outside the training's thread."""
         totals, since, traits = self.totals, self.waiting_since, self.traits
         if totals.steps and not self.timeline.points:
             self._add_point(self.first, StepTotals(traits.sequential), self.first_workers)

@@ -10,7 +10,7 @@ from hpcfit.core.notes import warn
 from hpcfit.records import variables
 from hpcfit.runtime import context
 
-# Each file costs a write to the job's folder, and a run's first few tell as much as all.
+# Each tracked file costs a write to the job's folder, and a run's first few files are enough.
 _MOST_FILES, _MOST_IN_A_FOLDER = 64, 4
 _OVERWRITES = os.O_TRUNC | os.O_CREAT
 # Runs share these on purpose.

@@ -33,7 +33,7 @@ def fill(text: str, values: Mapping[str, str]) -> str:
 
 
 def only_this_gpu(vendor: str, device: str, env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that leave a run one of the job's GPUs."""
+    """Return the variables that restrict a run to one of the job's GPUs."""
     variables = device_variables(vendor, env)
     if vendor != "amd":
         return {"CUDA_VISIBLE_DEVICES": device}
@@ -77,10 +77,10 @@ class Run:
             env |= only_this_gpu(plan.gpu_vendor, self.binding.device, env)
         if REQUEUE_FILE in env:
             env[REQUEUE_FILE] = str(self.saved_file)
-        # From Slurm 23.11 on, an srun in the run would abort if this disagreed with the next.
+        # From Slurm 23.11 on, an srun in the run aborts if this disagrees with SLURM_CPUS_PER_TASK.
         env.pop("SLURM_TRES_PER_TASK", None)
-        env.pop("SLURM_NTASKS", None)  # Or Lightning would take the run for a rank of srun's.
-        # A script written for torchrun finds itself in a group of one.
+        env.pop("SLURM_NTASKS", None)  # Otherwise Lightning takes the run for an srun rank.
+        # These let a script that was written for torchrun form a process group of one.
         alone = dict(zip(OF_A_RANK, "0011", strict=True))
         alone |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(self.port)}
         env |= {name: value for name, value in alone.items() if name not in plan.own_variables}
@@ -97,7 +97,7 @@ class Run:
             os.sched_setaffinity(0, self.binding.cpus)
 
         values = {"run_dir": self.results, **named, "index": str(self.index)}
-        shown = plan.tuning is not None  # Its user is watching.
+        shown = plan.tuning is not None  # Under tune, the user is watching the output.
         say(
             f"run {self.index}: {describe(plan, self.binding)}"
             + ("" if shown else f", log {self.log}")
@@ -122,7 +122,7 @@ class Run:
             warn(f"run {self.index} cannot start: {error}")
 
     def exit_code(self) -> int | None:
-        """As a shell reports it; None while the run goes on."""
+        """Return the exit code as a shell reports it, or None while the run goes on."""
         code = self.process.poll() if self.process else 127
         if code == 0 and self._waits_for_its_background():
             return None
@@ -137,7 +137,10 @@ class Run:
         return members
 
     def _waits_for_its_background(self) -> bool:
-        """A script may end while a copy of its results is still under way."""
+        """Return whether to keep waiting for the run's background processes.
+
+        A script may end while it is still copying its results.
+        """
         self.ended = self.ended or time.monotonic()
         return time.monotonic() < self.ended + _BACKGROUND_SECONDS and bool(self._background())
 
@@ -151,7 +154,7 @@ class Run:
         return bool(self.exit_code() and _GPU_TAKEN.search(tail(self.log, 100)))
 
     def withdraw(self) -> None:
-        """Leave it as a run that has not begun."""
+        """Kill the run and delete its status, so that it counts as not yet started."""
         self.signal(signal.SIGKILL)
         say(f"run {self.index} found its GPU taken, and waits for a free one")
         with suppress(OSError):
@@ -164,11 +167,12 @@ class Run:
         self.signal(signal.SIGKILL)  # Leftovers would take the next run's cores and GPU memory.
         state: RunState
         with suppress(OSError):
-            os.rmdir(self.results)  # If it is empty.
+            os.rmdir(self.results)  # This only removes an empty folder.
         if restarts and self.saved_file.exists():
-            state = "stopped"  # It was ended between two steps.
+            state = "stopped"  # The run was ended between two steps.
         elif interrupted or code == 128 + signal.SIGTERM:
-            state = "interrupted"  # Even with status 0: it may have saved and left on the signal.
+            # Even with status 0, since it may have saved and exited on the signal.
+            state = "interrupted"
         elif code == 0 and self.saved_file.exists():
             state = "stopped"
         elif code == 0:

@@ -27,7 +27,8 @@ _ENDING_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _SIGNALS = {signal.SIGCHLD, signal.SIGUSR1, *_ENDING_SIGNALS}
 _FINISHED = ("succeeded", "failed", "unfinished")
 _GRACE_SECONDS = 20
-# How long the other runs wait for one that prepares the data, in case its first batch is not seen.
+# The other runs wait at most this long for the one that prepares the data, in case its first batch
+# is never seen.
 _LONGEST_HEAD_START = 600
 _LONGEST_TABLE = 200
 
@@ -36,7 +37,8 @@ class Slots:
     def __init__(self, plan: JobPlan, folder: JobFolder, command: list[str]) -> None:
         self.plan, self.folder, self.command = plan, folder, command
         sweep = folder.read_sweep(plan)
-        if plan.sweep:  # Kept with the job, so that it can be resumed without the library.
+        # Keep a copy in the job's folder, so that resuming works without the `lib` folder.
+        if plan.sweep:
             SWEEP.write(folder.sweep, sweep)
         element = int(os.environ["SLURM_ARRAY_TASK_ID"]) if plan.nodes > 1 else 0
         self.indices, self.values = (sweep.indices or ())[element :: plan.nodes], sweep.values
@@ -101,7 +103,7 @@ class Slots:
             )
 
     def _free_slot(self) -> int | None:
-        """One on the GPU with the fewest runs."""
+        """Return a free slot on the GPU with the fewest runs, or None."""
         load = Counter(run.binding.device for run in self.running.values())
         free = {
             slot: load[each.device]

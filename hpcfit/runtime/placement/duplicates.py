@@ -14,7 +14,7 @@ from hpcfit.runtime.placement import pinning
 _STEPS_BEFORE_GROUP = 3
 _OTHER_GROUPS = ("horovod", "mpi4py")
 uses_rank = False
-"""The program has looked its rank up, so it may well share the work out by itself."""
+"""Whether the program has looked up its rank, and so probably divides the work itself."""
 
 
 class NoProcessGroup(Exception):
@@ -22,7 +22,7 @@ class NoProcessGroup(Exception):
 
 
 def could_be_duplicate(plan: JobPlan) -> bool:
-    """Say whether hpcfit's launcher has started this very process, as one of several ranks."""
+    """Return whether this process is one of several ranks that might all do the same work."""
     fitted = plan.own_script or plan.tuning or plan.passes_rank or plan.program_starts_ranks
     return not (fitted or plan.runs) and context.world_size() > 1 and pinning.pinned_here()
 

@@ -13,7 +13,7 @@ from hpcfit.runtime.placement.nesting import check_new_group
 
 
 def before_joining(plan: JobPlan, address: object) -> None:
-    if not plan.own_script:  # How its launchers nest is its author's business.
+    if not plan.own_script:  # In a user's own script, nesting launchers is up to the user.
         check_new_group(address)
         os.environ[GROUP_CHECKED] = "1"
 
@@ -33,7 +33,7 @@ def check_at_exit(plan: JobPlan) -> None:
 
 
 def _pin_late(plan: JobPlan, rank: int) -> None:
-    """Ranks that a program spawns itself only show their number here."""
+    """Pin a rank that the program spawned itself, whose number is only known once it joins."""
     local_rank = context.local_rank()
     try:
         pinning.pin(
@@ -44,7 +44,8 @@ def _pin_late(plan: JobPlan, rank: int) -> None:
 
 
 def _at_exit() -> None:
-    if pinning.pinned_here() and not hasattr(sys, "last_value"):  # A crash explains itself.
+    # After a crash, the warning would add nothing.
+    if pinning.pinned_here() and not hasattr(sys, "last_value"):
         warn_if_ungrouped()
 
 

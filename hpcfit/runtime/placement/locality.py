@@ -1,4 +1,4 @@
-"""Each process's GPU and CPUs, on the node and in the mask that the job really got."""
+"""Choosing each process's GPU and CPUs from what the job really got on this node."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,16 +14,16 @@ from hpcfit.records.plan import JobPlan
 
 class Binding(NamedTuple):
     gpu: int | None
-    """Its position among the job's visible GPUs."""
+    """The GPU's position among the job's visible GPUs."""
     device: str
-    """What *_VISIBLE_DEVICES calls it."""
+    """The GPU's name in *_VISIBLE_DEVICES."""
     cpus: tuple[int, ...]
 
 
 class Bindings(NamedTuple):
     bindings: list[Binding]
     shortfalls: list[str]
-    """Where the job got less than its plan."""
+    """Messages about resources of which the job got less than planned."""
 
 
 def bind_processes(
@@ -70,7 +70,7 @@ def bind_processes(
 def _described_domains(
     plan: JobPlan, devices: list[str], env: Mapping[str, str]
 ) -> list[int | None]:
-    """The node file's domain for each visible GPU."""
+    """Return the NUMA domain that the node file gives for each visible GPU."""
     described = plan.gpu_numa or ()
     granted = env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS", "")
     physical = sorted(int(gpu) for gpu in listed_devices(granted) if gpu.isdigit())
@@ -82,7 +82,7 @@ def _described_domains(
 
 
 def _described_cores(plan: JobPlan, cores: list[Core]) -> list[Core]:
-    """The node file's domains, where the kernel shows only one, as in many virtual machines."""
+    """Use the node file's NUMA domains if the kernel shows only one, as many VMs do."""
     if len({core.domain for core in cores}) > 1:
         return cores
     numa = plan.numa or {}

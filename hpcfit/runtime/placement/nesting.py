@@ -1,4 +1,4 @@
-"""A program that starts ranks of its own, inside each rank that hpcfit's launcher has started."""
+"""Detecting a program that starts its own ranks inside each rank that hpcfit has started."""
 
 import os
 import sys
@@ -6,12 +6,15 @@ import sys
 from hpcfit.core.notes import warn
 from hpcfit.records.variables import GROUP_CHECKED, OUTER_GROUP
 
-# Under torchrun, it makes rank 0 wait for a store in place of making one.
+# torchrun sets this variable, which makes rank 0 wait for a store instead of creating one.
 _AGENT_STORE = "TORCHELASTIC_USE_AGENT_STORE"
 
 
 def _outer_group() -> tuple[int, str]:
-    """Its ranks and port. Ranks that have formed their group may start helpers as they like."""
+    """Return the size and port of the group that hpcfit launched.
+
+    The size is 0 once that group has formed, since its ranks may then start any helpers.
+    """
     ranks, _, port = os.environ.get(OUTER_GROUP, "0:").partition(":")
     return 0 if GROUP_CHECKED in os.environ else int(ranks), port
 
@@ -30,7 +33,10 @@ def check_new_launcher() -> None:
 
 
 def check_new_group(address: object) -> None:
-    """Before `init_process_group`. Such a group would hang, or die on its port."""
+    """Check for a nested group before `init_process_group`.
+
+    Such a group would hang, or fail because its port is taken.
+    """
     processes, (ranks, outer_port) = sys.modules.get("multiprocessing"), _outer_group()
     if not (ranks and processes and processes.parent_process()):
         return

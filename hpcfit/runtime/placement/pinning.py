@@ -1,4 +1,4 @@
-"""Holding a rank to its CPUs."""
+"""Pinning a rank to its CPUs."""
 
 import os
 from contextlib import suppress
@@ -14,7 +14,7 @@ from hpcfit.runtime.placement.locality import Binding, bind_processes
 
 
 def job_cpus() -> tuple[int, ...]:
-    """The job's mask on this node, as the task's first Python found it."""
+    """Return the job's CPU affinity mask on this node, as the task's first Python found it."""
     return parse_cpus(os.environ.setdefault(JOB_CPUS, format_cpus(allowed_cpus())))
 
 
@@ -27,7 +27,7 @@ def describe(plan: JobPlan, binding: Binding) -> str:
 
 
 def pinned_here() -> bool:
-    """Whether this very process is a rank, and not one of a rank's children."""
+    """Return whether this process is the pinned rank itself, and not one of its children."""
     return os.environ.get(PINNED, "").endswith(f":{os.getpid()}")
 
 

@@ -1,4 +1,4 @@
-"""A training's attempts: ending one between two steps, and noticing one that begins anew."""
+"""Ending a training between two steps, and noticing when a requeued one starts from scratch."""
 
 import os
 import signal
@@ -24,7 +24,10 @@ _SECONDS_BETWEEN_CHECKS = 0.5
 
 
 class Restart(Listener):
-    """A training that asks for a batch is not writing its checkpoint, except in the background."""
+    """Ends the training for a requeue when it asks for a batch.
+
+    At that moment it is not writing a checkpoint, except in the background.
+    """
 
     purpose = "ending the training between two steps"
     due = 0.0
@@ -45,7 +48,7 @@ class Restart(Listener):
 
 
 def _seconds_to_wait() -> float:
-    """Return what is left, with a margin, until the job is requeued whatever the training does."""
+    """Return the seconds left, less a margin, until the job is requeued in any case."""
     plan, warned = context.job_plan(), os.path.getmtime(os.environ[variables.STOP_FILE])
     allowed = STOPPING_SHARE * ((plan and plan.requeue_warning_seconds) or 0)
     return 0.9 * min(allowed - max(0, time.time() - warned), seconds_of_grace() or allowed)
@@ -60,7 +63,7 @@ class FirstBatch(Listener):
 
 
 class _ProgressCheck:
-    """It looks at the optimizer's first step, before and after."""
+    """Warns if a later attempt starts from scratch, judging by the optimizer's first step."""
 
     def __init__(self) -> None:
         self.steps = 0
@@ -82,13 +85,13 @@ class _ProgressCheck:
             self.fresh = bool(earlier) and not optimizer.state
 
     def after(self, optimizer: Any) -> None:
-        if self.fresh and optimizer.state:  # Plain SGD never has any.
+        if self.fresh and optimizer.state:  # Plain SGD never has any state.
             _warn_of_no_progress("its optimizer begins without the state of the attempt before")
         self.fresh = False
 
 
 def _some_weights(optimizer: Any) -> str:
-    """Reading a sharded tensor would need the other ranks."""
+    """Return a few weights as text. Sharded tensors are skipped, as they need the other ranks."""
     plain = sys.modules["torch"].Tensor
     every = (each for group in optimizer.param_groups for each in group["params"])
     trained = (each.data for each in every if each.grad is not None and type(each.data) is plain)

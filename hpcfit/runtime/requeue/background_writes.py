@@ -1,4 +1,4 @@
-"""Waiting for a checkpoint that a training writes behind its steps, in a thread or a process."""
+"""Waiting for a checkpoint that a background thread or process is still writing."""
 
 import os
 import stat
@@ -15,12 +15,12 @@ from hpcfit.records import variables
 _STALE_SECONDS = 20
 # A checkpoint may consist of several files, with pauses between them.
 _QUIET_SECONDS = 1.0
-# A thread that is in one of these waits for work.
+# A thread that is in one of these functions is idle, waiting for work.
 _IDLE = {"thread.py": "_worker", "queue.py": "get", "selectors.py": "select"}
 
 
 def wait_for_writers(most_seconds: float) -> bool:
-    """Return False if something is still being written when the time is up."""
+    """Wait until no file is being written. Return False if the time runs out first."""
     deadline, busy_at = time.monotonic() + most_seconds, time.monotonic()
     while time.monotonic() < busy_at + _QUIET_SECONDS:
         if time.monotonic() > deadline:
@@ -32,7 +32,10 @@ def wait_for_writers(most_seconds: float) -> bool:
 
 
 def _a_thread_works() -> bool:
-    """Only the threads count that Python itself would wait for at the script's end."""
+    """Return whether another thread is busy.
+
+    Daemon threads do not count, since Python itself would not wait for them at exit.
+    """
     frames = sys._current_frames()
     for thread in threading.enumerate():
         frame = frames.get(thread.ident or 0)

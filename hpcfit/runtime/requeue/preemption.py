@@ -1,7 +1,8 @@
-"""Living through the SIGTERM with which Slurm begins a preempted job's grace time.
+"""Surviving the SIGTERM with which Slurm begins a preempted job's grace time.
 
-The task's shell asks Slurm what a SIGTERM means, and turns that one into the usual warning. Where
-Slurm signals every process of a task, the others have to wait for its answer.
+The task's shell asks Slurm what each SIGTERM means, and turns a preemption notice into the usual
+time-limit warning. If Slurm signals every process of a task, the other processes have to wait for
+the shell's answer.
 """
 
 import os
@@ -15,9 +16,9 @@ from hpcfit.core.files import read_text
 from hpcfit.records import variables
 from hpcfit.records.folder import PREEMPTED_SUFFIX, TERM_MARKS
 
-# For the shell to show that it has got the signal too, and for Slurm to answer it.
+# How long to wait for the shell to show that it got the signal too, and for Slurm to answer it.
 _SECONDS_TO_ASK, _SECONDS_TO_ANSWER = 1, 12
-# Apptainer and `uv run` pass their own copy of it on.
+# Apptainer and `uv run` forward their own copy of the signal, so it can arrive again.
 _SECONDS_OF_ECHOES = 3
 
 
@@ -34,7 +35,10 @@ def _within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 class GraceNotice:
-    """Slurm sends it once, to the processes that exist at that time."""
+    """Recognises the SIGTERM that begins the grace time.
+
+    Slurm sends it once, to the processes that exist at that time.
+    """
 
     def __init__(self) -> None:
         self.expect()
@@ -44,7 +48,7 @@ class GraceNotice:
         self.echoes_until = 0.0
 
     def just_came(self) -> bool:
-        """Call it after a SIGTERM."""
+        """Return whether the SIGTERM that just arrived was the preemption notice."""
         if self.possible and _within(_SECONDS_TO_ASK, lambda: _marked("asked")):
             _within(_SECONDS_TO_ANSWER, lambda: _marked("grace", "final"))
             self.possible, self.echoes_until = False, time.monotonic() + _SECONDS_OF_ECHOES
@@ -55,13 +59,16 @@ class GraceNotice:
 
 
 def seconds_of_grace() -> float | None:
-    """What is left of it, if the job is preempted and Slurm has said."""
+    """Return the seconds of grace time left, or None if there is no known preemption deadline."""
     end = read_text(os.environ.get(variables.STOP_FILE, "") + PREEMPTED_SUFFIX)
     return max(0, int(end) - time.time()) if end.isdecimal() else None
 
 
 class Shield:
-    """SIGTERM's real handler, which passes all others on to the one that the training has set."""
+    """The real SIGTERM handler.
+
+    It ignores the preemption notice, and passes any other SIGTERM to the training's handler.
+    """
 
     def __init__(self, set_handler: Callable[[int, Any], Any]) -> None:
         self.notice, self._set_handler = GraceNotice(), set_handler

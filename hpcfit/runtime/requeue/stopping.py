@@ -12,7 +12,7 @@ from hpcfit.core.process_group import group_store, process_group
 from hpcfit.records.variables import REQUEUE_FILE, STOP_FILE
 from hpcfit.runtime import context
 
-# Asking costs a stat on a shared disk and a few round trips, so most calls only count down.
+# A check costs a stat on a shared disk and a few round trips, so most calls only count down.
 _SECONDS_BETWEEN_CHECKS = 0.5
 _MOST_CALLS_BETWEEN_CHECKS = 50
 _STOP = 0
@@ -36,7 +36,7 @@ class _Agreement:
         self.calls_left = self.interval = answer
         if self.stopping and context.rank() == 0:
             atexit.register(_warn_unless_requeued)
-            # The slot runner must not take the run for finished.
+            # This marker keeps the slot runner from counting the run as finished.
             if (index := context.run_index()) is not None:
                 with suppress(OSError), open(context.job_folder().run_warned(index), "a"):
                     pass
@@ -52,7 +52,8 @@ class _Agreement:
         return max(1, min(int(calls), 2 * self.interval, _MOST_CALLS_BETWEEN_CHECKS))
 
     def _share(self, distributed: Any, stop_file: str) -> int:
-        # The group's store, not a collective: it needs no device, and never waits for the GPU.
+        # Use the group's store, which unlike a collective needs no device and never waits for the
+        # GPU.
         store, others = group_store(), distributed.get_world_size() - 1
         self.checks += 1
         key = f"hpcfit/stop/{self.checks}"
@@ -74,18 +75,19 @@ _agreement = _Agreement()
 
 
 def training_asks() -> bool:
-    """Whether the training has called `should_stop`, and so sees to its own end."""
+    """Return whether the training has called `should_stop`, and so will stop by itself."""
     return _agreement.checked_at is not None
 
 
 def take_warning_signal() -> None:
     """Survive SIGUSR1. Lightning sets no handler of its own where it finds one."""
     signal.signal(signal.SIGUSR1, _ignore)
-    atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)  # Python drops it as it ends.
+    # Python resets its handlers at exit, so ignore the signal from then on.
+    atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)
 
 
 def _ignore(*_: object) -> None:
-    """Unlike SIG_IGN, a function is not inherited by other programs."""
+    """Do nothing. Unlike SIG_IGN, a handler function is not inherited by other programs."""
 
 
 def has_own_handler(number: int) -> bool:

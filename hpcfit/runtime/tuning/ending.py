@@ -1,6 +1,7 @@
-"""Stopping the script, when the answer is in or when it hangs.
+"""Stopping the script, when tune has its result or when the script hangs.
 
-It is never told: a script may catch any exception, and save its barely trained model on any signal.
+The script gets no chance to react, since it might catch any exception, and save its barely trained
+model on any signal.
 """
 
 import os
@@ -31,26 +32,27 @@ _dismissed: list[int] = []
 
 def allow(seconds: float) -> None:
     """Give the script this long to show its next sign of progress."""
-    # It is a file's time, since the process that makes progress need not be the one that watches.
+    # The deadline is a file's mtime, since one process may make progress while another watches.
     deadline = time.time() + seconds
     with suppress(OSError), open(context.job_folder().tune_deadline, "a") as file:
         os.utime(file.name, (deadline, deadline))
 
 
 def watch(progress: Callable[[], ScriptProgress]) -> None:
-    """Leave once any process has concluded. If the script hangs, conclude that."""
+    """Start a thread that exits the script once there is a result, and that reports a hang."""
     if os.getpid() in _watching:
         return
     _watching.add(os.getpid())
 
     def poll() -> None:
         while not os.path.exists(context.job_folder().tune_result):
-            # Rank 0 knows most, so it gets to answer first.
+            # Rank 0 knows most, so the others wait longer before they report a hang.
             if _overdue() > (2 if context.rank() else 0) + (0 if progress().made_loader else 1):
                 conclude(TuneRecord("hang", progress(), detail=_place_of_script()))
             time.sleep(_POLL_SECONDS)
         if _top() != os.getpid():
-            time.sleep(2 * _POLL_SECONDS)  # If the top can do it, the job ends with status 0.
+            # Let the top process go first, so that the job ends with status 0.
+            time.sleep(2 * _POLL_SECONDS)
         with _conclusion:
             _leave()
 
@@ -62,12 +64,12 @@ def _overdue() -> float:
         status = os.stat(context.job_folder().tune_deadline)
     except OSError:
         return 0
-    # Just after it is made, the file still has the time of that.
+    # A file that was just created still has its creation time as its mtime, and not the deadline.
     return time.time() - max(status.st_mtime, status.st_ctime + _POLL_SECONDS)
 
 
 def remember(workers: list[int]) -> None:
-    """Workers that are about to be stopped, and whose files in /dev/shm may stay."""
+    """Note workers that are about to be stopped, so that their /dev/shm files are removed later."""
     _dismissed.extend(workers)
 
 
@@ -78,7 +80,7 @@ def conclude(result: TuneRecord) -> NoReturn:
         except OSError as error:
             warn(f"cannot write {context.job_folder().tune_result}: {error.strerror}")
         if context.world_size() > 1 or _top() != os.getpid():
-            # The others leave first. They would see this rank's end as an error, and handle it.
+            # Let the other processes exit first, or they would handle this rank's exit as an error.
             time.sleep(5 * _POLL_SECONDS)
         _leave()
 
@@ -89,7 +91,7 @@ def _place_of_script() -> str:
 
 
 def _is_users(pid: int) -> bool:
-    """Whether a process is part of the job's command, and not what hpcfit has put above it."""
+    """Return whether a process belongs to the user's command, and not to hpcfit's launchers."""
     words, plan = proc.command_line(pid), context.job_plan()
     starters = {os.environ.get(variables.LIBRARY), plan.starter if plan else None}
     if starters.intersection(words) or any(word.startswith("hpcfit_") for word in words[2:3]):
@@ -99,7 +101,7 @@ def _is_users(pid: int) -> bool:
 
 
 def _top() -> int:
-    """The job's command: this process, or a wrapper or spawner above it."""
+    """Return the id of the command's top process: this one, or a wrapper or spawner above it."""
     top = os.getpid()
     while _is_users(proc.status(top).parent):
         top = proc.status(top).parent
@@ -112,20 +114,21 @@ def _leave() -> NoReturn:
     try:
         os.mkdir(context.job_folder().tune_ending(family[0]))
     except FileExistsError:
-        time.sleep(10)  # Another member is at it, and the two must not stop each other.
+        # Another process is already ending them all, and the two must not stop each other.
+        time.sleep(10)
     except OSError:
         pass
     parents = proc.parents()
     for member in family:
         family += [pid for pid, parent in parents.items() if parent == member]
-    # Python's resource tracker ends by itself, once it has removed the workers' semaphores.
+    # Spare Python's resource tracker, which ends by itself after removing the workers' semaphores.
     others = [
         pid
         for pid in family
         if pid != os.getpid() and "resource_tracker" not in "".join(proc.command_line(pid))
     ]
     ignore_dying_workers()
-    _send(signal.SIGSTOP, others)  # So that none of them sees another die.
+    _send(signal.SIGSTOP, others)  # Stop them all first, so that none sees another die.
     # Under the `file_system` sharing strategy, batches are files named after their worker.
     prefixes = tuple(f"torch_{pid}_" for pid in (*family, *_dismissed))
     for name in list_folder("/dev/shm"):

@@ -17,7 +17,8 @@ from hpcfit.core.files import list_folder
 from hpcfit.core.notes import say, warn
 from hpcfit.core.words import count
 
-# Downloaded weights and compiled code stay, since no training resumes from them.
+# Files in these caches are kept, since no training resumes from downloaded weights or compiled
+# code.
 _CACHE_HOMES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR")
 _SIGNS_OF_RUST_AND_GO = (b"/rustc/", b"RUST_BACKTRACE", b"Go buildinf")
 _SAMPLE_CACHE = re.compile(r"-[0-9a-f]{16}\.v\d+\.cache$")
@@ -45,7 +46,7 @@ def guard_direct_calls(path: str) -> None:
 
 
 def _journal(folder: str) -> dict[str, list[str]]:
-    """Return the paths of each kind of event, by its letter."""
+    """Return the paths in the guard's journal, grouped by the letter of their event."""
     events: dict[str, dict[str, None]] = {letter: {} for letter in "MLHSR"}
     with suppress(OSError), open(f"{folder}/journal", "rb") as file:
         for entry in map(os.fsdecode, file.read().split(b"\0")):
@@ -54,7 +55,7 @@ def _journal(folder: str) -> dict[str, list[str]]:
 
 
 def _remove_own(path: str, own: set[int], removed: list[str]) -> None:
-    """Leave whatever another job has put into a folder of the script's meanwhile."""
+    """Remove what the script created at a path, but not what another job has put there since."""
     with suppress(OSError):
         status = os.lstat(path)
         if status.st_ino in own and stat.S_ISDIR(status.st_mode):
@@ -69,7 +70,7 @@ def _remove_own(path: str, own: set[int], removed: list[str]) -> None:
 
 
 def remove_new_files(folder: str) -> None:
-    """Remove what the script has made, or a real run could resume from it, and say what it did."""
+    """Remove the script's new files, so that no real run resumes from them, and log the changes."""
     events, removed = _journal(folder), list[str]()
     # A shared filesystem has another device number on each host, so only the inodes are compared.
     marks = (name for name in list_folder(folder) if name.startswith("own-"))
@@ -80,7 +81,8 @@ def remove_new_files(folder: str) -> None:
         with suppress(OSError):
             if os.lstat(path).st_nlink > 1:
                 os.unlink(path)
-    for path in events["H"]:  # It has only the size of a file that was too large to copy.
+    # Each is a placeholder that has only the size of a file too large to copy.
+    for path in events["H"]:
         _remove_own(path, own, removed)
     for path in reversed(events["M"]):
         if not any(f"{path}/".startswith(each) or each.startswith(f"{path}/") for each in kept):

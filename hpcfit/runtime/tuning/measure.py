@@ -1,4 +1,4 @@
-"""From the script's timed step to the record that `hpcfit tune` reads."""
+"""Running the loader trials for a timed step, and building the record for `hpcfit tune`."""
 
 import os
 import time
@@ -80,7 +80,7 @@ def measure(
         needed = profile.startup + WARM_TURNS * turn + max(seconds, LEAST_TURNS * turn)
         fits = min(limits_at(setting.prefetch).values())
         if setting.prefetch != prefetch and loader.kind != "torch":
-            return None  # It has no such setting.
+            return None  # Only torch loaders have a prefetch factor.
         if needed > deadline - time.monotonic() or setting.workers > fits:
             return None
         try:
@@ -129,16 +129,16 @@ def _result(trial: Trial) -> TrialResult:
 
 
 def _last_line(error: Exception) -> str:
-    """A worker's error comes with its whole traceback."""
+    """Return an error's last line, since a worker's error includes its whole traceback."""
     return (str(error).strip() or repr(error)).splitlines()[-1]
 
 
 def _limits(
     config: TuneConfig, profile: BatchProfile, epoch: int | None, ranks: int, prefetch: int
 ) -> dict[str, int]:
-    """How many workers each thing allows."""
+    """Return the most workers that each limit allows, by the limit's name."""
     queued = max(1, (prefetch + 1) * profile.batch_bytes)
-    # A forked worker goes on copying the pages that it touches, so it gets twice what it has.
+    # A forked worker keeps copying the pages that it touches, so allow twice its measured memory.
     each = (config.worker_memory or 2 * profile.worker_bytes) + queued
     limits = {
         "memory": config.workers_memory // each,

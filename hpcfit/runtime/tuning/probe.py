@@ -39,21 +39,23 @@ class LoaderUse:
     totals: StepTotals
     steps: list[Step] = field(default_factory=list)
     passes: int = 0
-    """Times that it was read to its end."""
+    """How many times the loader was read to its end."""
     began: float | None = None
-    """When its first step ended, and the budget began."""
+    """When the loader's first step ended, which starts the time budget."""
     has_read_ahead: bool = False
 
 
 def start_tuning(plan: JobPlan, config: TuneConfig) -> None:
-    # Both come from the tuning, and not from the script.
+    # Both warnings are caused by the tuning, and not by the script.
     warnings.filterwarnings("ignore", "This DataLoader will create|resource_tracker: There appear")
     if not is_guarded():
         say("tune stops, since the script's Python has lost LD_PRELOAD, which guards your files")
         os._exit(1)
-    import_module("importlib.machinery")  # Its hook must be there before any module is loaded.
+    # Importing this installs the hook that guards compiled modules, before any of them is loaded.
+    import_module("importlib.machinery")
     probe, to_start = Probe(plan, config), max(config.budget, _START_SECONDS)
-    if variables.TUNE_STARTED not in os.environ:  # Otherwise its parent watches.
+    # Otherwise an ancestor process already watches for hangs.
+    if variables.TUNE_STARTED not in os.environ:
         ending.allow(to_start)
         ending.watch(lambda: probe.progress)
 
@@ -89,7 +91,7 @@ class Probe(Listener):
                 PROGRESS.write(context.job_folder().tune_progress, self.progress)
 
     def epoch_started(self, stream: BatchStream, seconds: float) -> None:
-        stream.keep_loader()  # `iter(DataLoader(…))` would not.
+        stream.keep_loader()  # `iter(DataLoader(…))` alone would not keep the loader alive.
         self.streams.add(stream)
         use = self.uses[stream.loader]
         use.has_read_ahead = False
@@ -118,14 +120,15 @@ class Probe(Listener):
     def _trains_from(self, loader: Loader) -> bool:
         use = self.uses[loader]
         if use.totals.learning_steps:
-            if not self.training:  # The choice stands, while that loader lives.
+            # Once chosen, the training loader stays the same while it exists.
+            if not self.training:
                 totals = {each: its.totals for each, its in self.uses.items()}
                 self.training.add(training_loader(totals) or loader)
             return loader in self.training
         if not use.steps or learning.counts.updates or not learning.gradients_enabled():
             return False
-        # Nothing has learned yet: this is a pass for validation or statistics, unless the script
-        # shows no better candidate, or keeps coming back to it.
+        # Nothing has updated the model yet. Take this for a validation or statistics pass, unless
+        # the script shows no better candidate or keeps coming back to this loader.
         better = loader.traits.sequential and not all(each.traits.sequential for each in self.uses)
         recent = use.steps[-BATCHES_TO_TIME:]
         only_sums = any(step.compute < step.compute_cpu + 0.0005 for step in recent)
@@ -147,7 +150,7 @@ class Probe(Listener):
             use.has_read_ahead = True
             if first:
                 say("timing the script's step")
-            # With batches in hand, a step waits for no other rank's data either.
+            # With batches read ahead, a step does not wait for another rank's data either.
             until = time.monotonic() + left / 3
             stream.read_ahead(int(min(spare, BATCHES_TO_TIME)), until)
             script.let_workers_rest(stream.worker_pids(), until)
@@ -155,7 +158,7 @@ class Probe(Listener):
     def _take_over(self, stream: BatchStream, use: LoaderUse, steps: list[Step]) -> NoReturn:
         events.remove(self)
         while not context.is_first_rank():
-            time.sleep(60)  # Until the watching thread sees rank 0's answer.
+            time.sleep(60)  # Sleep until the watching thread sees rank 0's result and exits.
         try:
             from hpcfit.runtime.tuning.measure import measure
 
@@ -164,7 +167,8 @@ class Probe(Listener):
             others = (each.steps for each in self.uses.values() if each is not use)
             shares_steps = any(each and each[-1].learned for each in others)
             for each in list(self.streams):
-                each.reader.lock.acquire(timeout=self.config.budget)  # Its thread stops here.
+                # Holding the lock blocks the stream's background reader.
+                each.reader.lock.acquire(timeout=self.config.budget)
                 ending.remember(each.worker_pids())
                 each.stop_workers()
             deadline = (use.began or 0) + self.config.budget

@@ -1,4 +1,4 @@
-"""What the probe asks of the script that it is in."""
+"""Helpers with which the probe inspects the script and waits for its workers."""
 
 import functools
 import re
@@ -16,7 +16,7 @@ def mentions_training() -> bool:
 
 
 def let_workers_rest(workers: list[int], until: float) -> None:
-    """Wait until they are idle, so that a step competes with nothing."""
+    """Wait until the workers are idle, so that they do not compete with the timed step."""
     quiet = 0
     while workers and quiet < 5 and time.monotonic() < until:
         running = any(proc.status(pid).state == "R" for pid in workers)

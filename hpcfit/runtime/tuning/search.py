@@ -1,4 +1,4 @@
-"""Which few settings to try, and which of them to pick."""
+"""Choosing which few settings to try, and which of them to pick."""
 
 import math
 import statistics
@@ -11,7 +11,7 @@ from hpcfit.core.feeding import BatchCosts
 TOLERANCE = 0.03
 # A single trial can be off by this much.
 _NOISE = 0.10
-# The share of a step that taking a finished batch from a worker may cost a fed trainer.
+# A trainer still counts as fed if receiving finished batches takes up to this share of a step.
 _HAND_OVER = 0.15
 
 
@@ -27,16 +27,16 @@ class Trial(NamedTuple):
     period: float
     """Seconds from one step to the next."""
     wait: float
-    """The part of them spent waiting for data."""
+    """The part of `period` spent waiting for data."""
 
     late: float
-    """The part of that before the batch was loaded. The rest is its hand-over."""
+    """The part of `wait` before the batch was loaded. The rest is spent receiving the batch."""
     idle: float = 0
     """The share of their time in which the workers had nothing to load."""
 
     @property
     def keeps_up(self) -> bool:
-        """More workers could gain nothing."""
+        """Whether batches are ready in time, so that more workers could gain nothing."""
         return self.late <= TOLERANCE * self.period
 
     @property
@@ -45,7 +45,7 @@ class Trial(NamedTuple):
 
 
 def merged(trials: Iterable[Trial]) -> list[Trial]:
-    """One mean trial for each setting, cheapest first."""
+    """Return one averaged trial for each setting, cheapest first."""
     groups: dict[Setting, list[tuple[float, ...]]] = {}
     for trial in sorted(trials):
         groups.setdefault(trial.setting, []).append(trial[1:])
@@ -56,15 +56,17 @@ def merged(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def pick(trials: Iterable[Trial]) -> Trial:
-    """The cheapest setting that is as fast as any. One that feeds the trainer always is, unless
-    its workers slow the step."""
+    """Return the cheapest trial that is as fast as any, within the tolerance.
+
+    A setting that keeps the trainer fed always is that fast, unless its workers slow the step.
+    """
     means = merged(trials)
     best = min(trial.period for trial in means)
     return next(trial for trial in means if trial.period <= best * (1 + TOLERANCE))
 
 
 def estimate(costs: BatchCosts, cores: int, counts: range, prefetch: int) -> Trial:
-    """The pick by arithmetic alone, with a quarter to spare for uneven batches."""
+    """Pick a setting from the batch costs alone, with a 25% margin for uneven batches."""
     slower = costs._replace(load_wall=costs.load_wall * 1.25)
     counts = _useful(costs, cores, counts)
     guesses = (computed(slower, cores, Setting(each, prefetch)) for each in counts if each)
@@ -87,9 +89,9 @@ def search(
     prefetch: int,
     run: Callable[[Setting], Trial | None],
 ) -> list[Trial]:
-    """Start where the arithmetic points, and move while that pays.
+    """Run trials, starting at the estimated setting and trying others while that may pay off.
 
-    `counts` are the numbers of workers allowed. `run` gives None for what it has no time for.
+    `counts` are the numbers of workers allowed. `run` returns None if it has no time for a trial.
     """
     first = estimate(costs, cores, counts, prefetch).setting
     counts = _useful(costs, cores, counts)
@@ -108,14 +110,15 @@ def search(
 def _worth_trying(
     trials: list[Trial], costs: BatchCosts, cores: int, counts: range
 ) -> list[Setting]:
-    """The next trials, the most promising first."""
+    """Return the settings to try next, the most promising first."""
     chosen, means = pick(trials), merged(trials)
     workers, prefetch = chosen.setting
     tried = {trial.setting.workers for trial in means}
     others = []
     if not chosen.keeps_up and workers == max(tried):
         others.append(min(math.ceil(workers * 1.5), counts[-1]))
-    # Fewer workers, where the arithmetic gives them a chance; halfway, where some were too few.
+    # Try fewer workers if the estimate says that they could keep up. If a lower number was already
+    # too few, try halfway.
     too_few = max((each for each in tried if each < workers), default=-1)
     able = [
         each

@@ -24,7 +24,7 @@ class Stage:
 
 
 def time_stages(dataset: Any) -> list[Stage]:
-    """Put a clock on every stage that can be found, and return where the times add up."""
+    """Wrap every transform stage that can be found in a timer, and return the running totals."""
     stages: list[Stage] = []
     timed: set[int] = set()
     for number, (owner, name) in enumerate(_pipelines(dataset)):
@@ -33,7 +33,8 @@ def time_stages(dataset: Any) -> list[Stage]:
                 continue
             timed.add(id(function))
             stage = Stage(getattr(function, "__name__", type(function).__name__), number)
-            with suppress(AttributeError, TypeError):  # It cannot be changed, so it goes untimed.
+            # A stage that cannot be patched is not timed.
+            with suppress(AttributeError, TypeError):
                 _attach(stage, holder, key, index, function)
                 stages.append(stage)
     return stages
@@ -46,7 +47,7 @@ def _is_stage_list(value: Any) -> bool:
 
 
 def _pipelines(dataset: Any) -> Iterator[tuple[Any, str]]:
-    """The attributes that hold stages, also behind a Subset or a ConcatDataset."""
+    """Yield the attributes that hold stages, also inside a Subset or a ConcatDataset."""
     for name, value in getattr(dataset, "__dict__", {}).items():
         if name in _WRAPPED:
             many = name == "datasets" and isinstance(value, list | tuple)
@@ -76,7 +77,7 @@ def _attach(stage: Stage, owner: Any, name: str, index: int, function: Any) -> N
         members[index] = functools.partial(_call, stage, function)
         setattr(owner, name, type(getattr(owner, name))(members))
         return
-    # The object stays in place: MONAI and albumentations look at their stages' types.
+    # Patch the class and keep the object, since MONAI and albumentations check their stages' types.
     call = kind.__call__
 
     def timed(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -97,7 +98,7 @@ def _call(stage: Stage, function: Callable[..., Any], /, *args: Any, **kwargs: A
 
 
 def leaves(value: Any, depth: int = 6) -> Iterator[Any]:
-    """The things inside nested mappings and sequences."""
+    """Yield the values inside nested mappings and sequences."""
     if depth and isinstance(value, Mapping | list | tuple):
         for member in value.values() if isinstance(value, Mapping) else value:
             yield from leaves(member, depth - 1)

@@ -1,4 +1,4 @@
-"""The time of the script's step, from the few that it gets to take."""
+"""Estimating the script's step time from the few steps that tune lets it take."""
 
 import statistics
 
@@ -10,7 +10,7 @@ BATCHES_TO_TIME = WARM_UP_STEPS + _STEADY
 
 
 def evened(steps: list[Step]) -> list[Step]:
-    """A loop that fetches several batches and then trains on them has that time shared out."""
+    """Merge the steps of a loop that fetches several batches per update into their mean."""
     if not any(step.learned for step in steps):
         return steps
     shared, start = [], 0
@@ -24,7 +24,10 @@ def evened(steps: list[Step]) -> list[Step]:
 
 
 def enough(steps: list[Step], seconds_left: float) -> bool:
-    """The first step is never enough: it compiles, allocates and picks kernels."""
+    """Return whether enough steps have been timed.
+
+    The first step is never enough, since it compiles, allocates and picks kernels.
+    """
     if len(steps) < 2:
         return False
     return len(steps) >= BATCHES_TO_TIME or steps[-1].compute > seconds_left

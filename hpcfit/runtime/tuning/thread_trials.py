@@ -7,7 +7,7 @@ from hpcfit.records.tuning import BatchProfile
 from hpcfit.runtime.tuning.search import Setting, Trial
 from hpcfit.runtime.tuning.trials import LEAST_TURNS, Bench
 
-# More than the pipeline has loaded ahead.
+# This is more batches than the pipeline has prefetched.
 _WARM_BATCHES = 4
 
 

@@ -32,7 +32,7 @@ _STORED_BATCHES = 8
 
 
 class Indices:
-    """The script's sampler, from where the script left it and then round again.
+    """The script's sampler, continued from where the script stopped and restarted at its end.
 
     Every trial goes on from the last, so that none reads what another has put in the page cache.
     """
@@ -49,7 +49,7 @@ class Indices:
         self._stored_share = self._due = 0.0
 
     def repeat(self, stored: list[Any], share: float) -> None:
-        """From now on, that share of the batches is one of these."""
+        """From now on, take `share` of the batches from `stored`."""
         self._stored, self._stored_share = itertools.cycle(stored), share
 
     def __iter__(self) -> "Indices":
@@ -72,8 +72,10 @@ class Indices:
 
 
 class StandIn:
-    """Takes as long as the script's step, and keeps as many cores as busy. The real step would
-    train on, write checkpoints and run past the end of its schedule."""
+    """Simulates the script's step, with the same duration and CPU load.
+
+    The real step would keep training, write checkpoints and run past the end of its schedule.
+    """
 
     def __init__(self, step: StepTime) -> None:
         self.threads = max(1, math.ceil(step.cpu / max(step.wall, 1e-9) - 0.25))
@@ -84,7 +86,7 @@ class StandIn:
     def _compute(self) -> None:
         end = time.thread_time() + self.work
         while time.thread_time() < end:
-            hashlib.sha256(_BLOCK)  # Like torch's kernels, it lets go of the GIL.
+            hashlib.sha256(_BLOCK)  # Like torch's kernels, hashing releases the GIL.
 
     def __call__(self) -> None:
         helpers = [self.pool.submit(self._compute) for _ in range(self.threads - 1)]
@@ -115,7 +117,7 @@ class Bench:
         return not (self.stream.loader.traits.workers and (self.recipe.needs_workers or refused))
 
     def epoch_shape(self) -> tuple[int, int | None, bool]:
-        """The batch size, this rank's samples, and whether the trials went round the dataset."""
+        """Return the batch size, this rank's samples, and whether the trials reread any data."""
         batch_size = self.recipe.batch_size or statistics.median_high(self.indices.sizes or [1])
         samples = self.recipe.samples or (self.epoch and self.epoch * batch_size)
         return batch_size, samples, self.indices.reread
@@ -149,7 +151,7 @@ class Bench:
             stop_workers(iterator)
 
     def _endlessly(self, first: Iterator[Any], loader: Any) -> Iterator[Any]:
-        """Only an iterable dataset comes to an end."""
+        """Yield batches forever. Only an iterable dataset ends, and it is then restarted."""
         yield from first
         self.indices.reread = True
         while True:
@@ -160,7 +162,8 @@ class Bench:
     def _show_progress(self) -> None:
         if time.monotonic() > self.allowed + 1:
             self.allowed = time.monotonic()
-            ending.allow(self.timeout + 5)  # A worker's timeout comes first, and says more.
+            # Let a worker's timeout fire first, since its error says more.
+            ending.allow(self.timeout + 5)
 
     def warm_store(self, seconds: float, readers: int) -> float:
         """Make the trials read as a later epoch does under boost. Return the share that is stored.
@@ -197,7 +200,7 @@ class Bench:
                 spent = time.monotonic() - reports[0].start
                 if spent > seconds * (1 if len(reports) > 3 else 4) or len(reports) > 200:
                     break
-            # What the worker does not share with the trainer.
+            # This is the memory that the worker does not share with the trainer.
             worker_bytes = proc.process_memory(report.pid).get("Private_Dirty", 0)
         steady = reports[1:] or reports  # The first batch opens files and fills caches.
         cpu = statistics.fmean(each.cpu for each in steady)

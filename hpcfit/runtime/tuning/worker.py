@@ -15,13 +15,13 @@ from hpcfit.runtime.tuning.stages import leaves, time_stages
 
 
 def _cpu() -> float:
-    """CPU seconds, with those of programs such as ffmpeg, which a dataset may start."""
+    """Return the CPU seconds used, including child programs such as ffmpeg."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def _queued() -> float:
-    """Seconds in the queue for a core. A busy neighbour must not look like slow storage."""
+    """Return the seconds spent waiting for a core, which must not be mistaken for slow storage."""
     return proc.scheduled_seconds("self", threading.get_native_id())[1]
 
 
@@ -61,7 +61,7 @@ class TimedCollate:
 
 
 class Reporting(NamedTuple):
-    """A `worker_init_fn` that runs the script's own, and makes every batch a (batch, report)."""
+    """A `worker_init_fn` that runs the script's own, and pairs every batch with a BatchReport."""
 
     own: Any
     with_stages: bool
@@ -88,7 +88,7 @@ class Reporting(NamedTuple):
             queued = _queued() - queued
             end = time.monotonic()
             waited = max(0, end - start - (_cpu() - working) - queued)
-            # Counted from batch to batch, to include sending them.
+            # CPU time is counted from batch to batch, to include sending the batches.
             before, cpu = cpu, _cpu()
             handing_over = working - before + TimedCollate.seconds
             sums = tuple(StageTime(*astuple(stage)) for stage in stages)

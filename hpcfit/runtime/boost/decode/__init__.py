@@ -19,7 +19,7 @@ class DecodeStatistics(NamedTuple):
     misses: int
     """Reads that were decoded, whether or not the result was stored."""
     cpu_seconds_saved: float
-    """What the hits had taken to decode, less the time of fetching and storing."""
+    """The time that the hits would have taken to decode, less that of fetching and storing."""
     entries: int
     stored_bytes: int
     full: bool
@@ -37,7 +37,7 @@ def announce() -> None:
 
 
 def statistics(folder: str) -> DecodeStatistics | None:
-    """Return None if no hooked reader has read anything on this node."""
+    """Return the node's decode statistics, or None if no hooked reader has read anything."""
     from hpcfit.node_memory.store.entries import DecodedStore
     from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED, read_counts
 

@@ -1,25 +1,25 @@
-"""NumPy arrays to records and back, and the memory of other arrays."""
+"""Converting NumPy arrays to store records and back, and viewing raw array memory."""
 
 import ctypes
 from typing import Any
 
 from hpcfit.node_memory.store.records import Decoded, StoredRecord
 
-_ANY_MEMORY = ctypes.c_ubyte * (1 << 48)  # ctypes would make a class for each size.
+_ANY_MEMORY = ctypes.c_ubyte * (1 << 48)  # One huge type spares ctypes a class for each size.
 
 
 def bytes_at(address: int, size: int) -> memoryview:
-    """The caller must keep the memory's owner alive."""
+    """Return a view of raw memory. The caller must keep the memory's owner alive."""
     return memoryview(_ANY_MEMORY.from_address(address)).cast("B")[:size]
 
 
 def bytes_of(array: Any) -> memoryview:
-    """The memory of an array that is contiguous in either order."""
+    """Return a byte view of an array that is contiguous in C or Fortran order."""
     return memoryview(array.ravel("K").view("u1"))
 
 
 def describe(array: Any) -> Decoded | None:
-    """None unless `rebuild` would give an array that is the same in every respect."""
+    """Describe an array for the store, or return None if `rebuild` could not restore it exactly."""
     import numpy
 
     if type(array) is not numpy.ndarray or not array.size or not array.flags.writeable:

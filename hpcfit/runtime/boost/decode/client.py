@@ -1,4 +1,4 @@
-"""A process's use of the node's store, and what it tells the user."""
+"""A process's client for the node's decode store, and its messages to the user."""
 
 import time
 from functools import cache
@@ -14,7 +14,10 @@ _RETRY_SECONDS = _TEND_SECONDS = 1.0
 
 
 class StoreClient:
-    """Threads share it without a lock, which a fork could inherit held. Races only cost time."""
+    """The client that all threads of a process share.
+
+    It has no lock, since a fork could inherit one in the locked state. Races only cost time.
+    """
 
     def __init__(self, folder: str, budget_bytes: int) -> None:
         self.store = DecodedStore(folder, budget_bytes)
@@ -22,13 +25,13 @@ class StoreClient:
         self._next_try = self._next_tending = 0.0
 
     def poll(self) -> None:
-        """Called before every read."""
+        """Keep the store's guard running and report released memory. Call it before every read."""
         self._create()
         if (now := time.monotonic()) < self._next_tending:
             return
         self._next_tending = now + _TEND_SECONDS
         found = self.store.statistics()
-        if found.stored_bytes:  # The guard may have ended with the run that started it.
+        if found.stored_bytes:  # The store's guard may have ended with the run that started it.
             guard.start_unless_running(self.store.folder)
         if found.given_back_bytes:
             size = format_size(found.given_back_bytes)
@@ -56,7 +59,8 @@ class StoreClient:
             try:
                 self.store.create()
             finally:
-                self._created = True  # Even so, or it could come back while the job removes it.
+                # Never retry, or the store could reappear while the job removes it.
+                self._created = True
 
 
 store_client = cache(StoreClient)

@@ -19,16 +19,18 @@ from hpcfit.runtime.hooks.hook import InstalledHook
 
 _Result = TypeVar("_Result")
 Inputs = tuple[Source | None, Any] | None
-"""What is read, and all else that the result depends on, as values whose repr says everything."""
+"""The source to read, and all else that affects the result, as values with a complete repr."""
 
-# Well above what a hit costs beside its key, since a small gain is not worth the memory.
+# The assumed cost of a fetch, without its key. It is set well above the real cost, since a small
+# gain is not worth the memory.
 FETCH_NS, FETCH_NS_PER_BYTE = 150_000, 0.6
 # After so many reads in a row that gained nothing, look-ups get a hundredth of the time.
 MAX_WASTED_READS, MAX_WASTED_NS = 32, 20_000_000
 _REST = 100
 _NO_ROOM = "no room in the store"
 _NOT_KEPT = "formats or arguments that are not kept"
-# A missing, closed or damaged file is the library's to report, and a missing store nobody's.
+# These errors do not turn the hook off. The library reports a missing, closed or damaged file
+# itself, and a missing store needs no report.
 _UNREMARKABLE = (OSError, ValueError, EOFError, MemoryError)
 
 
@@ -46,7 +48,11 @@ class HookedReader:
         self._fruitless_reads = self._fruitless_ns = 0
 
     def look_up(self, inputs: Callable[..., Inputs], /, *args: Any, **kwargs: Any) -> "Lookup":
-        """`inputs` gets the other arguments, and returns None to leave a read to the library."""
+        """Start the lookup of one read.
+
+        `inputs` is called with the other arguments, and returns None to leave the read to the
+        library.
+        """
         if time.monotonic() < self._paused_until:
             self._counts.add(
                 (self._hook.name, PASSED_ON, "not looked up, as recent reads gained nothing")
@@ -71,7 +77,10 @@ class HookedReader:
             self._hook.failed(error)
 
     def ended(self, *, miss: str = "", useful: bool, saved_ns: int) -> None:
-        """`miss` is the reason why a read was not served."""
+        """Count a read, and pause lookups if they keep gaining nothing.
+
+        `miss` is the reason why the read was not served from the store.
+        """
         if useful:
             self._fruitless_reads = self._fruitless_ns = 0
         else:
@@ -84,7 +93,7 @@ class HookedReader:
 
 
 class Lookup:
-    """One read. As it stands, one that is left to the library."""
+    """The lookup of one read. This base class does nothing, and leaves the read to the library."""
 
     def __init__(self, reader: HookedReader) -> None:
         self._reader = reader

@@ -1,8 +1,8 @@
-"""Telling encoded files apart, so that one that has changed is never taken for what it was.
+"""Identifying encoded files, so that a changed file is never mistaken for its old version.
 
-The kernel sets a file's ctime at every change, and no program can set it back. So a file's status
-stands for its content, and it need not be read at all, provided that the filesystem really keeps
-a ctime and that its clock has moved on since. Everything else is known by its SHA-256.
+The kernel sets a file's ctime at every change, and no program can set it back. So the result of
+`stat` identifies the content without reading it, provided that the filesystem really keeps a ctime
+and that its clock has moved on since. Everything else is identified by its SHA-256.
 """
 
 import hashlib
@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 from hpcfit.core import proc
 from hpcfit.runtime import context
 
-# How old a ctime must be. Some count whole seconds, and a server's clock may lag.
+# A ctime must be this old to be trusted. Some filesystems count whole seconds, and a server's clock
+# may lag.
 SETTLED_SECONDS = {
     **dict.fromkeys(("tmpfs", "ext3", "ext4", "xfs", "btrfs", "zfs"), 2),
     **dict.fromkeys(("lustre", "gpfs", "nfs", "nfs4"), 30),
@@ -30,7 +31,7 @@ class OpenFile(NamedTuple):
     fd: int
     start: int = 0
     size: int | None = None
-    """Of the part that matters."""
+    """The size of the part to identify, or None for the rest of the file."""
 
 
 Source = str | bytes | memoryview | OpenFile
@@ -38,7 +39,7 @@ Source = str | bytes | memoryview | OpenFile
 
 
 def identify(source: Source) -> bytes | None:
-    """None for what cannot be read twice, such as a pipe."""
+    """Return bytes that identify the content, or None if it cannot be read twice, like a pipe."""
     if isinstance(source, OpenFile):
         return _identify_file(source)
     if not isinstance(source, str):
@@ -75,13 +76,19 @@ def _is_older_than_the_process(status: os.stat_result) -> bool:
 
 
 def descriptor(file: Any) -> int | None:
-    """That of a plain file. Others have one too, but decompress, or hold writes back."""
+    """Return the descriptor of a plain file object, or None for any other kind.
+
+    Other kinds may have a descriptor too, but they decompress or buffer writes.
+    """
     raw = file.raw if type(file) is io.BufferedReader else file
     return raw.fileno() if type(raw) is io.FileIO else None
 
 
 def whole_file(file: Any) -> Source | None:
-    """What a reader will get from a file object, if it goes on from the present position."""
+    """Return the source behind a file object, or None if it cannot be identified.
+
+    The source matches what a reader gets if it goes on from the current position.
+    """
     if type(file) is io.BytesIO:
         return file.getvalue()
     if (fd := descriptor(file)) is not None:
@@ -91,7 +98,7 @@ def whole_file(file: Any) -> Source | None:
         ahead = file.peek() if type(file) is io.BufferedReader else b""
         return OpenFile(fd) if ahead == os.pread(fd, len(ahead), file.tell()) else None
     tarfile = sys.modules.get("tarfile")
-    # Not in a compressed archive, where going back means starting over.
+    # Members of compressed archives are left out, since seeking back decompresses from the start.
     if tarfile and type(file) is tarfile.ExFileObject and descriptor(file.raw.fileobj) is not None:
         position = file.tell()
         try:
@@ -106,6 +113,6 @@ def whole_file(file: Any) -> Source | None:
 
 
 def path_of(name: Any) -> str | None:
-    """None unless it is a string or one of pathlib's, whose meaning is beyond doubt."""
+    """Return the path of a string or a pathlib object, or None for other, ambiguous types."""
     plain = isinstance(name, str) or type(name).__module__.partition(".")[0] == "pathlib"
     return os.fspath(name) if plain else None

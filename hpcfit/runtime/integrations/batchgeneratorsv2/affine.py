@@ -58,9 +58,10 @@ def _transform(library: Library, grid: Any, matrix: Any, fused: bool) -> Any:
 def _blas_fuses(
     library: Library, shape: tuple[int, ...], strides: tuple[int, ...], settings: object
 ) -> bool | None:
-    """Find out how torch's BLAS rounds this very product, or return None if the kernel cannot.
+    """Return whether torch's BLAS uses fused multiply-add for this product.
 
-    A BLAS chooses its code by the CPU, the shapes and the settings, but never by the values.
+    Return None if the kernel matches it neither way. One test is enough, since a BLAS chooses its
+    code by the CPU, the shapes and the settings, but never by the values.
     """
     (grid, matrix), _ = _example(shape, strides)
     expected = torch.matmul(grid, matrix)
@@ -73,7 +74,7 @@ def _blas_fuses(
 
 def _example(shape: tuple[int, ...], strides: tuple[int, ...]) -> Call:
     grid = tensors.noise(*shape) * 100
-    grid.view(-1, 3)[::97] = 0  # With negative factors, these show which sign a zero gets.
+    grid.view(-1, 3)[::97] = 0  # With negative factors, these zeros test the sign of a zero result.
     return (grid, (tensors.noise(9, seed=1) - 1).as_strided((3, 3), strides)), {}
 
 

@@ -1,4 +1,4 @@
-"""A kernel for `SpatialTransform`'s resampling of labels, which samples once for every label."""
+"""A kernel for `SpatialTransform`'s label resampling, where the library samples once per label."""
 
 import copy
 import itertools
@@ -26,7 +26,7 @@ _LOWEST_WINS = {
     "aa09734f33ab98e4": "0.3.2 to 0.3.4",
     "952bd728df7eba49": "0.3.5",
 }
-# Here the outside of a volume has a label too, and `seg_tiebreak` settles ties.
+# In these releases, the outside of a volume has a label too, and `seg_tiebreak` settles ties.
 _WITH_TIEBREAK = {"e1fb51526c4c5591": "0.3.6"}
 
 
@@ -97,8 +97,8 @@ def _prepare_lowest_wins(
 ) -> Callable[[], Any]:
     """Let the library's own method make the grid and treat the border, as each release differs.
 
-    It is told to take the nearest label, for which it calls `grid_sample` once, and that one call
-    goes to the kernel.
+    The method runs in `nearest` mode, in which it calls `grid_sample` once, and that one call goes
+    to the kernel.
     """
     _require_known(self, segmentation, params)
     if self.bg_style_seg_sampling:

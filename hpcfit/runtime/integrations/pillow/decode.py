@@ -1,4 +1,4 @@
-"""Pillow's JPEG, PNG and compressed TIFF.
+"""Caching the pixels of Pillow's JPEG, PNG and compressed TIFF images.
 
 Only the decoder is replaced, which turns the file's bytes into pixels. Pillow still opens the file,
 checks its size, and handles drafts, frames, palettes, EXIF and what follows the pixels.
@@ -22,10 +22,12 @@ _CODECS = {
     "PIL.PngImagePlugin.PngImageFile": "zip",
     "PIL.TiffImagePlugin.TiffImageFile": "libtiff",
 }
-# The modes that survive the raw codec, and their bytes a pixel. Pillow itself spends 4 on RGB.
+# These modes pass through the raw codec unchanged. The values are bytes per pixel, although Pillow
+# itself uses 4 for RGB.
 _PIXEL_BYTES = {"L": 1, "P": 1, "LA": 2, "I;16": 2, "I;16B": 2, "RGB": 3, "YCbCr": 3}
 _PIXEL_BYTES |= dict.fromkeys(("RGBA", "CMYK", "I", "F"), 4)
-_CHUNK_BYTES = 256 * 1024  # So that pixels pass through the CPU's cache, and not through RAM twice.
+# Small chunks stay in the CPU's cache, so the pixels do not pass through RAM twice.
+_CHUNK_BYTES = 256 * 1024
 _PNG_CHUNK_LEFT = "_PngImageFile__idat"
 _loading = threading.local()
 
@@ -70,7 +72,10 @@ def announce(owner: Any, name: str) -> None:
 
 
 class _Decoder:
-    """On a hit it claims to read the file itself, and is done at once."""
+    """Wraps Pillow's decoder.
+
+    On a cache hit, it claims to read the file itself and finishes at once.
+    """
 
     def __init__(self, decoder: Any, reader: HookedReader, image: Any) -> None:
         self._decoder, self._reader, self._image = decoder, reader, image
@@ -102,7 +107,7 @@ class _Decoder:
                 setattr(self._image, _PNG_CHUNK_LEFT, chunk_left)
             return result
         result = self._decoder.decode(data)
-        if result[0] < 0 <= result[1]:  # It is done, and met no error.
+        if result[0] < 0 <= result[1]:  # Decoding has finished without an error.
             self._lookup.keep(_describe, self._image, result)
         return result
 
@@ -115,11 +120,11 @@ def _of_image(image: Any, extents: Any) -> Inputs:
         return None
     if vars(image).keys() & {"load_read", "load_seek"}:
         return None
-    # libtiff reads from the descriptor, behind the back of any buffer.
+    # libtiff reads straight from the descriptor, bypassing any buffer.
     fd = descriptor(image.fp) if codec == "libtiff" else None
     source = whole_file(image.fp) if fd is None else OpenFile(fd)
     layout = image.mode, pixels.mode, pixels.size, offset, getattr(image, _PNG_CHUNK_LEFT, None)
-    # PNG's decoder ignores some damage under this setting, or when it is fed in other portions.
+    # PNG's decoder ignores some damage under this setting, or with another block size.
     feeding = bool(sys.modules["PIL.ImageFile"].LOAD_TRUNCATED_IMAGES), image.decodermaxblock
     return source, (codec, args, image.decoderconfig, layout, feeding)
 
@@ -130,7 +135,8 @@ def _row_bytes(pixels: Any) -> int:
 
 
 def _describe(image: Any, result: tuple[int, int]) -> Decoded | None:
-    if hasattr(image, "_ended"):  # A truncated JPEG, to which Pillow has added an end.
+    # This is a truncated JPEG, to which Pillow has added an end marker.
+    if hasattr(image, "_ended"):
         return None
     codec, pixels = image.tile[0][0], image.im
     position = None if codec == "libtiff" else image.fp.tell()
@@ -149,7 +155,10 @@ def _rows(pixels: Any) -> Iterator[bytes]:
 
 
 def _fill(pixels: Any, record: StoredRecord) -> tuple[Any, ...]:
-    """If this fails halfway, the real decoder writes every pixel again."""
+    """Fill an image from a stored record.
+
+    If this fails halfway, the real decoder writes every pixel again.
+    """
     decoder = sys.modules["PIL.Image"].core.raw_decoder(pixels.mode, pixels.mode)
     decoder.setimage(pixels, (0, 0, *pixels.size))
     row = _row_bytes(pixels)

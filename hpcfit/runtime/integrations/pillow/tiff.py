@@ -1,4 +1,4 @@
-"""Pillow's compressed TIFF, which reaches the hooked decoder by a way of its own."""
+"""Caching Pillow's compressed TIFF, which reaches the hooked decoder through another method."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""Pillow's WebP, which has a decoder of its own kind."""
+"""Caching Pillow's WebP, whose decoder has a different interface from the others."""
 
 from typing import Any
 
@@ -18,7 +18,8 @@ def adapt(plugin: Any, hook: InstalledHook) -> None:
     @replacing(plugin._webp, "WebPAnimDecoder")
     def make_decoder(content: Any) -> Any:
         decoder = original(content)
-        still = type(content) is bytes and decoder.get_info()[-2] == 1  # The number of frames.
+        # This field is the number of frames.
+        still = type(content) is bytes and decoder.get_info()[-2] == 1
         return _StillDecoder(decoder, reader, content) if still else decoder
 
 

@@ -1,1 +1,1 @@
-"""The hooks in torch. Its private names appear in this folder alone."""
+"""The hooks in torch. Most uses of its private names are kept in this folder."""

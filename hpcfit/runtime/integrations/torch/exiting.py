@@ -26,7 +26,8 @@ def end_workers_at_exit(module: Any, hook: object = None) -> None:
     def start_workers(self: Any, *args: Any, **kwargs: Any) -> None:
         start(self, *args, **kwargs)
         if self._persistent_workers and self._pin_memory:
-            atexit.register(_end, weakref.ref(self))  # The last to be registered runs first.
+            # atexit runs this before torch's earlier handlers.
+            atexit.register(_end, weakref.ref(self))
 
 
 def _end(reference: "weakref.ref[Any]") -> None:

@@ -19,7 +19,7 @@ from hpcfit.runtime.hooks.wrapping import replacing
 from hpcfit.runtime.integrations.torch import tensors
 
 _MODES: tuple[Literal["linear", "nearest"], ...] = ("linear", "nearest")
-# torch gives each volume of a batch a thread, and with more than this it can beat one kernel.
+# torch uses one thread per volume of a batch. With more threads than this, it can beat the kernel.
 _MOST_THREADS = 4
 
 

@@ -1,4 +1,4 @@
-"""Telling `loaders.learning` of torch's optimizer steps and backward calls."""
+"""Reporting torch's optimizer steps and backward calls to `loaders.learning`."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from hpcfit.runtime.loaders import learning
 
 def watch_optimizers(module: ModuleType, hook: InstalledHook) -> None:
     torch, make = sys.modules["torch"], module.Optimizer.__init__
-    # Before torch 2.3, this is in a private module.
+    # Before torch 2.3, `is_compiling` is in a private module.
     is_public = release_of(torch.version.__version__) >= [2, 3]
 
     def tell(watchers: list[Callable[[Any], None]], optimizer: Any, *_: Any) -> None:
@@ -39,7 +39,7 @@ def watch_optimizers(module: ModuleType, hook: InstalledHook) -> None:
 
 
 def count_backward_calls(autograd: ModuleType, hook: InstalledHook) -> None:
-    """tune must know at once that a step learns, also in a script that has no torch optimizer."""
+    """Count backward calls, so that tune spots a training step even without a torch optimizer."""
     original = autograd.backward
 
     @replacing(autograd, "backward")

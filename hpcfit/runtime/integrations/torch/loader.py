@@ -30,12 +30,13 @@ class TorchLoader(Loader):
     def __init__(self, target: Any) -> None:
         self.target = weakref.ref(target)
         self.names_prefetch = self.has_loaded_state = False
-        self.saves_worker_states = hasattr(target, "next_iter_state")  # As torchdata's has.
+        # torchdata's StatefulDataLoader has this attribute.
+        self.saves_worker_states = hasattr(target, "next_iter_state")
         self.refresh(target)
 
     def refresh(self, target: Any) -> None:
         sampler = target.sampler if target.batch_sampler is None else target.batch_sampler
-        # Frameworks wrap a sampler to repeat it or to share it out.
+        # Frameworks wrap a sampler to repeat or shard it.
         for name in ("batch_sampler", "sampler", "batch_sampler", "sampler"):
             sampler = getattr(sampler, name, sampler)
         ordered = isinstance(sampler, _data().SequentialSampler)
@@ -140,7 +141,10 @@ class TorchStream(BatchStream):
 
 
 def loader_of(target: Any) -> TorchLoader:
-    """A copied or unpickled DataLoader is first seen when it is read."""
+    """Return the Loader for a DataLoader, creating it on first sight.
+
+    A copied or unpickled DataLoader is first seen when it is read.
+    """
     if (loader := _loaders.get(target)) is None:
         loader = _loaders.put(target, TorchLoader(target))
         events.emit(Listener.loader_made, loader)
@@ -148,7 +152,7 @@ def loader_of(target: Any) -> TorchLoader:
 
 
 def in_worker() -> bool:
-    # Workers that are threads, as MONAI's can be, set torch's mark for their whole process.
+    # Workers that are threads, as MONAI's can be, set torch's worker info for their whole process.
     return _data().get_worker_info() is not None and current_process().daemon
 
 
@@ -159,7 +163,8 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
 
     @replacing(loader_class, "check_worker_number_rationality")
     def made(self: Any) -> None:
-        # It is the constructor's last call, and warns of a number that may be about to change.
+        # The constructor calls this check last, and it warns about a number of workers that a
+        # listener may be about to change.
         with guarded("a DataLoader"):
             if not in_worker():
                 loader_of(self)
@@ -188,13 +193,14 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
 
 
 def take_sigterm_in_python(module: Any, hook: InstalledHook) -> None:
-    """A worker sets a handler in C, which would end it at the notice of preemption."""
+    """Handle a worker's SIGTERM in Python, since torch's C handler would end it on preemption."""
     set_handlers = module._set_worker_signal_handlers
 
     @replacing(module, "_set_worker_signal_handlers")
     def set_worker_handlers() -> None:
         set_handlers()
-        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # As torch's does for its parent.
+        # torch's handler also exits with 0 when the parent sends SIGTERM.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
 
 def watch_epochs(loader_class: Any) -> None:
@@ -207,7 +213,7 @@ def watch_epochs(loader_class: Any) -> None:
                 (loader := loader_of(self)).end_step(left_epoch=True)
                 if not (
                     self.persistent_workers and self._iterator is not None
-                ):  # It keeps its workers.
+                ):  # A persistent loader keeps the workers that it has started.
                     loader.refresh(self)
                     events.emit(Listener.epoch_coming, loader)
         start = perf_counter()
@@ -227,13 +233,13 @@ def stop_workers(iterator: Any) -> None:
 
 
 def wrap_fetching(wrapper: Callable[[Callable[[], Any]], Any]) -> None:
-    """In a worker: load each batch through `wrapper`, which gets a function that loads it."""
+    """Make this worker load each batch through `wrapper`, which gets a function that loads it."""
     module = sys.modules["torch.utils.data._utils.fetch"]
     for fetcher in (module._MapDatasetFetcher, module._IterableDatasetFetcher):
         fetcher.fetch = lambda self, at, fetch=fetcher.fetch: wrapper(partial(fetch, self, at))
 
 
 def ignore_dying_workers() -> None:
-    """torch turns a worker's death into an exception in the main thread."""
+    """Stop torch from turning a worker's death into an exception in the main thread."""
     if module := sys.modules.get("torch.utils.data._utils.signal_handling"):
         vars(module)["_error_if_any_worker_fails"] = lambda: None

@@ -1,4 +1,7 @@
-"""`torch.save` opens its file in compiled code, where Python's audit hooks do not see it."""
+"""Noting the files that `torch.save` writes.
+
+It opens them in compiled code, where Python's audit hooks do not see it.
+"""
 
 import os
 from types import ModuleType

@@ -1,4 +1,4 @@
-"""Letting a worker use its batches' shared memory again.
+"""Letting a worker reuse the shared memory of its batches.
 
 torch makes a new file in /dev/shm for each tensor of each batch, whose pages the kernel must find,
 zero and free. Here a worker keeps such a file, and sends it with a lock on it. The kernel drops
@@ -33,7 +33,7 @@ _reductions: Any = reductions
 _collate: Any = collate
 _LEAST_BYTES = MIB // 4
 _MOST_SEGMENTS = 16
-# A segment is given up once so many allocations in a row had no use for it.
+# A segment is dropped after this many allocations in a row that did not use it.
 _MAX_SKIPS = 16
 
 
@@ -50,7 +50,7 @@ class _Segment:
         self._own_holders = self._holders()
 
     def _holders(self) -> tuple[int, int]:
-        """Python code can hold the storage itself, without any tensor."""
+        """Count the storage's tensors and Python references, since code can hold it directly."""
         return _tensors_on(self.storage), sys.getrefcount(self.storage)
 
     def is_free(self) -> bool:
@@ -64,7 +64,7 @@ class _Segment:
         return True
 
     def send(self) -> tuple[Any, ...]:
-        """What torch would pickle, but with a description of the file that is the receiver's."""
+        """Return what torch would pickle, but with a newly opened, locked file for the receiver."""
         fd = os.open(f"/proc/self/fd/{self.fd}", os.O_RDWR)
         try:
             fcntl.flock(fd, fcntl.LOCK_SH)
@@ -75,7 +75,7 @@ class _Segment:
 
 
 class _Segments:
-    """Those of the one thread that first asks for them."""
+    """A pool of segments, which serves only the first thread that asks for one."""
 
     def __init__(self, hook: InstalledHook) -> None:
         self._name, self._counts = hook.name, hook.counts()
@@ -115,7 +115,7 @@ class _Segments:
 
 @cache
 def _new_memory_cost() -> float:
-    """Measure the nanoseconds for each byte that new shared memory takes beyond used memory."""
+    """Measure how many more nanoseconds per byte new shared memory costs than reused memory."""
     zeros, times = bytes(_LEAST_BYTES), [time.thread_time_ns()]
     with mmap.mmap(-1, len(zeros)) as memory:
         for _ in range(2):
@@ -125,7 +125,10 @@ def _new_memory_cost() -> float:
 
 
 def _has_room(size: int) -> bool:
-    """Kept segments are about half as many again as those on their way."""
+    """Return whether /dev/shm has room to keep another segment.
+
+    The kept segments are about one and a half times as many as those in transit.
+    """
     space = os.statvfs("/dev/shm")
     return space.f_bavail * space.f_frsize > GIB + 16 * size
 
@@ -143,13 +146,13 @@ def adapt(module: Any, hook: InstalledHook) -> None:
         try:
             yield
         except (OSError, RuntimeError):
-            pass  # There is no shared memory or descriptor left, which is for torch to report.
+            pass  # Shared memory or descriptors have run out, and torch will report that itself.
         except Exception as error:
             hook.failed(error)
 
     @replacing(_torch.UntypedStorage, "_new_shared")
     def new_shared(size: int, *, device: Any = "cpu") -> Any:
-        """Only torch's own collate function gets used memory, since it overwrites every byte."""
+        """Reuse memory only for torch's own collate function, which overwrites every byte."""
         typed = sys._getframe(1)
         if typed.f_back and typed.f_back.f_code is stack:
             with stepping_aside():
@@ -175,7 +178,7 @@ def adapt(module: Any, hook: InstalledHook) -> None:
             if segment.storage._cdata == storage._cdata:
                 with stepping_aside():
                     return segment.send()
-                segment.size = -1  # It leaves without a lock, so it must never be used again.
+                segment.size = -1  # The segment is sent without a lock, so it must never be reused.
         return reduce_storage(storage)
 
     _torch.UntypedStorage._new_shared = staticmethod(_torch.UntypedStorage._new_shared)

@@ -13,7 +13,7 @@ LEAST_POINTS = 4096
 
 
 def require_plain(*tensors: Any) -> None:
-    """Raise Declined unless torch would only compute with these, and nothing would be watching."""
+    """Raise Declined unless these are ordinary CPU tensors that no autograd or tracer observes."""
     if any(type(each) is not torch.Tensor for each in tensors):
         raise Declined("a subclass of Tensor")
     if not all(each.is_cpu for each in tensors):

@@ -1,4 +1,4 @@
-"""Finding out what a further worker of a DataLoader would cost, before it gets any.
+"""Measuring the memory that one more DataLoader worker would need, before adding any.
 
 One worker loads one batch, which is then dropped. That happens in a fork with its own positions in
 all open files, so the training's sampler, generators and dataset stay as they are.
@@ -25,7 +25,7 @@ from hpcfit.runtime.loaders.base import NoMoreWorkers, WorkerCost
 _dataloader: Any = dataloader
 _MOST_SECONDS = 120
 _STARTS_LOADERS = "it starts loaders itself"
-# A worker that is not forked has a Python and a torch of its own.
+# A worker that is not forked needs this much more for its own Python and torch.
 _FRESH_WORKER_BYTES = 256 * MIB
 
 
@@ -106,7 +106,7 @@ def _measure(collate: Any, samples: Any) -> tuple[int, int, list[int]]:
 
 
 class _BatchSizes(pickle.Pickler):
-    """Pickling reaches all that a worker would hand over, whatever classes the batch has."""
+    """Measures a batch by pickling it, which reaches all that a worker sends, in any class."""
 
     def __init__(self) -> None:
         self.pickled, self.storages = 0, dict[int, int]()
@@ -116,7 +116,7 @@ class _BatchSizes(pickle.Pickler):
         self.pickled += memoryview(data).nbytes
 
     def persistent_id(self, value: Any) -> int | None:
-        """torch hands over a tensor's whole storage, even for a small view of it."""
+        """Record a storage's full size, since torch sends all of it even for a small view."""
         if not isinstance(value, torch.TypedStorage | torch.UntypedStorage):
             return None
         storage: Any = getattr(value, "_untyped_storage", value)

@@ -19,7 +19,7 @@ from hpcfit.runtime.placement.own_script.places import BY_HAND, Place, find_plac
 
 
 def fit_process(plan: JobPlan) -> JobPlan:
-    """Pin and limit this process if it is a launch's own, and return the plan as it now stands."""
+    """Pin and limit this process, unless it is a launched process's helper. Return its plan."""
     _use_node_folder()
     place = find_place()
     above = os.environ.get(variables.PLACE)
@@ -32,7 +32,10 @@ def fit_process(plan: JobPlan) -> JobPlan:
 
 
 def _use_node_folder() -> None:
-    """Nothing may be put in a folder that nobody would remove."""
+    """Take a shared lock on the node folder, or stop using the folder if that fails.
+
+    Nothing may be put in a folder that no process will clean up.
+    """
     try:
         lock = os.open(os.path.join(os.environ[variables.NODE_DIR], USERS_LOCK), os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_SH)
@@ -41,7 +44,7 @@ def _use_node_folder() -> None:
 
 
 def _mark(place: Place | None) -> str:
-    """It is the same for a process and for its helpers, and differs from launch to launch."""
+    """Return an id that a process shares with its helpers, and that differs between launches."""
     launch = [place.launcher.mark, place.local_rank, place.processes] if place else []
     return ":".join(map(str, [context.host(), os.environ.get("SLURM_STEP_ID", ""), *launch]))
 
@@ -61,7 +64,10 @@ def _refit(plan: JobPlan, processes: int, cores: int) -> JobPlan:
 
 
 def _fit_alone(plan: JobPlan) -> JobPlan:
-    """It may be the training, a launcher or a chore, so it keeps its CPUs and nothing is said."""
+    """Set the thread limits of a process that no launcher started.
+
+    It may be the training, a launcher or a utility, so it keeps its CPUs and logs nothing.
+    """
     if tasks := context.number("SLURM_STEP_NUM_TASKS"):
         _note_ranks(context.number("SLURM_PROCID") or 0, 0, tasks)
     return _refit(
@@ -83,7 +89,7 @@ def _fit_rank(plan: JobPlan, place: Place) -> JobPlan:
     else:
         binding = binding._replace(cpus=allowed_cpus())
     pinning.hold(binding, place.local_rank)
-    # Where Slurm confines nobody, the mask has more cores than the job.
+    # If Slurm does not confine jobs, the affinity mask has more cores than the job was given.
     plan = _refit(plan, place.processes, _node_cores(plan) // place.processes)
     kept = "" if cpus else "; it came bound to these CPUs"
     say(f"rank {place.rank}: {pinning.describe(plan, binding)}{kept}")
@@ -94,7 +100,8 @@ def _binding(plan: JobPlan, local_rank: int, processes: int, cpus: tuple[int, ..
     names = device_variables(plan.gpu_vendor, os.environ)
     devices = listed_devices(os.environ[names[-1]]) if names and plan.gpus_per_node else []
     gpus = len(devices or visible_gpus(accessible_gpus(), os.environ)) if plan.gpus_per_node else 0
-    # Ranks that each see other GPUs would each draw another map, and overlap.
+    # Ranks that see different GPUs would divide the CPUs differently and overlap, so the GPUs only
+    # count if there is one for every rank.
     shape = plan._replace(processes_per_node=processes, gpus_per_node=gpus * (gpus >= processes))
     binding = bind_processes(shape, cpus, os.environ).bindings[local_rank]
     if binding.gpu is None and devices:
@@ -103,7 +110,7 @@ def _binding(plan: JobPlan, local_rank: int, processes: int, cpus: tuple[int, ..
 
 
 def pin_late(plan: JobPlan, rank: int, world_size: int) -> None:
-    """Ranks that a program spawns itself only show their number here."""
+    """Pin a rank that the program spawned itself, whose number is only known once it joins."""
     processes, uneven = divmod(world_size, plan.nodes)
     on_all_nodes = (context.number("SLURM_STEP_NUM_NODES") or 1) == plan.nodes
     unbound = len(read_cores(allowed_cpus())) >= _node_cores(plan)

@@ -1,4 +1,4 @@
-"""Thread limits beside those that the user has set."""
+"""Setting thread limits without overriding those that the user has set."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ from hpcfit.records import variables
 from hpcfit.records.plan import JobPlan
 
 _OMP = "OMP_NUM_THREADS"
-# Unset, they follow OMP_NUM_THREADS. Set to hpcfit's number, they would defeat the user's.
+# When unset, these follow OMP_NUM_THREADS. Setting them to hpcfit's number would override the
+# user's OMP_NUM_THREADS.
 _FOLLOWERS = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 
@@ -37,7 +38,7 @@ def users_limits(plan: JobPlan, env: Mapping[str, str]) -> dict[str, str]:
 def limits_to_set(
     plan: JobPlan, kept: Mapping[str, str], absent: frozenset[str] = frozenset()
 ) -> dict[str, str]:
-    """The plan's limits but for the user's, and the variable that says which they are."""
+    """Return the planned limits that the user has not set, and the variable that lists them."""
     limits = planned_limits(plan)
     if (threads := kept.get(_OMP, "").partition(",")[0]).isdecimal():
         limits |= dict.fromkeys(_FOLLOWERS, threads)
@@ -46,6 +47,6 @@ def limits_to_set(
 
 
 def apply_limits(plan: JobPlan) -> None:
-    """Before Python has loaded any pool. A limit that the script has unset again stays so."""
+    """Set the limits, before Python loads any thread pool. Those the script unset stay unset."""
     absent = frozenset(name for name in planned_limits(plan) if not os.environ.get(name))
     os.environ.update(limits_to_set(plan, users_limits(plan, os.environ), absent))

@@ -1,4 +1,4 @@
-"""Whether a rank shares its CPUs with the launch's others, or somebody has bound it already."""
+"""Finding out whether a rank shares its CPUs with the other ranks, or is already bound."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ _OPEN_MPI_NO_CHOICES = ("oversubscribe", "use_hwthreads_as_cpus")
 
 
 def shared_cpus(place: Place) -> tuple[int, ...] | None:
-    """The CPUs to divide among the launch's ranks on this node. None if the rank keeps its own."""
+    """Return the CPUs to divide among this node's ranks, or None if the rank keeps its own."""
     own = allowed_cpus()
     if place.launcher is SRUN:
         return own if own == _step_cpus(own) else None
@@ -24,7 +24,7 @@ def shared_cpus(place: Place) -> tuple[int, ...] | None:
 
 
 def _step_cpus(own: tuple[int, ...]) -> tuple[int, ...] | None:
-    """None if srun has bound each task to CPUs of its own."""
+    """Return the Slurm step's CPUs, or None if srun has bound each task to CPUs of its own."""
     masks = set(filter(None, os.environ.get("SLURM_CPU_BIND_LIST", "").split(",")))
     if len(masks) > 1:
         return None
@@ -40,7 +40,7 @@ def _step_cpus(own: tuple[int, ...]) -> tuple[int, ...] | None:
 
 
 def _launcher_cpus(variable: str) -> tuple[int, ...] | None:
-    """The launcher is the nearest process above that was not itself started as this rank."""
+    """Return the launcher's CPUs. It is the nearest ancestor that was not started as this rank."""
     pid = os.getppid()
     while pid > 1 and proc.environment(pid).get(variable) == os.environ[variable]:
         pid = proc.status(pid).parent
@@ -51,7 +51,11 @@ def _launcher_cpus(variable: str) -> tuple[int, ...] | None:
 
 
 def _bound_by_default() -> bool:
-    """Unasked, Open MPI 4 gives a rank and its workers one core, or a socket that others share."""
+    """Return whether Open MPI bound this rank without being asked to.
+
+    By default, Open MPI 4 gives a rank and its workers one core, or a socket that other ranks
+    share.
+    """
     chosen = any(
         name.startswith(_OPEN_MPI_CHOICES) and not name.endswith(_OPEN_MPI_NO_CHOICES)
         for name in os.environ

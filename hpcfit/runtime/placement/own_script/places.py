@@ -1,4 +1,4 @@
-"""Which launcher has started this process, and as which of how many on its node."""
+"""Finding which launcher started this process, with its rank and the ranks on its node."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from hpcfit.runtime.context import number
 
 class RankVariables(NamedTuple):
     mark: str
-    """Only this launcher sets it."""
+    """A variable that only this launcher sets."""
     local_rank: str
     processes: str
     rank: str
@@ -37,7 +37,8 @@ SRUN = RankVariables(
     "SLURM_STEP_NUM_TASKS",
 )
 BY_HAND = TORCHRUN._replace(mark="LOCAL_WORLD_SIZE")
-# Each may run inside a later one, whose variables it then inherits. The last may be srun's, copied.
+# Each launcher may run inside a later one, and then inherits its variables. BY_HAND comes last,
+# since its variables may be copies of srun's.
 _LAUNCHERS = (TORCHRUN, DEEPSPEED, OPEN_MPI, MPICH, SRUN, BY_HAND)
 
 
@@ -45,13 +46,13 @@ class Place(NamedTuple):
     launcher: RankVariables
     local_rank: int
     processes: int
-    """On this node."""
+    """The number of processes on this node."""
     rank: int
     world_size: int
 
 
 def count_on_this_node(name: str) -> int | None:
-    """From a variable in Slurm's form, such as `4(x2),3`."""
+    """Return this node's count from a variable in Slurm's format, such as `4(x2),3`."""
     node = number("SLURM_NODEID") or 0
     for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get(name, "")):
         if (node := node - int(times or 1)) < 0:
@@ -60,7 +61,7 @@ def count_on_this_node(name: str) -> int | None:
 
 
 def find_place() -> Place | None:
-    """None for a process that has its node to itself, as far as launchers tell."""
+    """Return this process's launcher and ranks, or None if it seems to be alone on its node."""
     for launcher in (each for each in _LAUNCHERS if each.mark in os.environ):
         read = count_on_this_node if launcher is SRUN else number
         local_rank, processes = number(launcher.local_rank), read(launcher.processes) or 0
