@@ -1,4 +1,4 @@
-"""What the options and this machine say about where scripts will run."""
+"""Work out where scripts will run, from the command's options and from this machine."""
 
 from hpcfit.check.sbatch.reading import Cluster
 from hpcfit.core.errors import InputError
@@ -6,7 +6,7 @@ from hpcfit.slurm.local import local_sbatch, parse_release
 
 
 def find_cluster(node_name: str | None, version: str | None) -> Cluster:
-    """Without a version, a Slurm on this machine is taken to be the one."""
+    """Describe the target cluster. Without `version`, use this machine's Slurm if it has one."""
     release = None if version is None else parse_release(version)
     if not release and version not in (None, "any"):
         fix = "write it like 23.11, as `sbatch --version` prints it, or write any"

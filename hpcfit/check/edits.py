@@ -10,7 +10,7 @@ from hpcfit.check.sbatch.reading import Script
 class Edit(NamedTuple):
     line: int
     old: str
-    new: str | None  # one line or several; None removes it
+    new: str | None  # The replacement may be several lines. None removes the line.
 
 
 Edits = tuple[Edit, ...]
@@ -22,7 +22,7 @@ def rewrite(script: Script, line: int, new: str | None) -> Edits:
 
 
 def substitute(script: Script, line: int, pattern: str, new: str) -> Edits:
-    """Nothing unless the pattern fits exactly one place of the line."""
+    """Return an edit that replaces `pattern` in a line, or none unless it matches exactly once."""
     if not 0 < line <= len(script.rows):
         return ()
     row, places = re.subn(pattern, lambda _: new, script.rows[line - 1])
@@ -30,7 +30,7 @@ def substitute(script: Script, line: int, pattern: str, new: str) -> Edits:
 
 
 def relying_on(script: Script, line: int) -> Edits:
-    """No change, but its group is left out unless the file has this line just as it was read."""
+    """Return a no-op edit, which makes `apply` skip its group if this line has changed."""
     return (Edit(line, script.rows[line - 1], script.rows[line - 1]),)
 
 
@@ -39,7 +39,7 @@ def keeps_lines(edits: Iterable[Edit]) -> bool:
 
 
 def apply(source: str, changes: Iterable[Edits]) -> str:
-    """Make each group of edits whole, or not at all if one of its lines has changed."""
+    """Apply each group of edits in full, or skip the group if one of its lines has changed."""
     rows: list[str | None] = list(source.split("\n"))
     for edits in changes:
         if all(rows[edit.line - 1] == edit.old for edit in edits):

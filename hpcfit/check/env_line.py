@@ -1,4 +1,7 @@
-"""--add-env: the line that gives a hand-written script what hpcfit's own have."""
+"""`hpcfit check --add-env`: add the `hpcfit env` line to a hand-written script.
+
+That line gives the script the environment that hpcfit's own scripts have.
+"""
 
 from hpcfit.check.edits import apply, rewrite
 from hpcfit.check.sbatch.calls import Call
@@ -9,7 +12,7 @@ ENV_LINE = 'eval "$(hpcfit env)"'
 
 
 def _first_launch(script: Script) -> Call | None:
-    """The first that runs with the software of the job's main program."""
+    """Return the first launch that runs after the same setup commands as the main program."""
     started = [call for call in script.others if call.context.step or call.context.elsewhere]
     programs = [
         t.call for t in script.trainings if "setup.py" not in (w.text for w in t.call.words)
@@ -28,7 +31,10 @@ def _first_launch(script: Script) -> Call | None:
 
 
 def with_env_line(source: str, cluster: Cluster) -> str:
-    """The script with the line after its setup and before its first launch, unless it has it."""
+    """Return the script with ENV_LINE after its setup and before its first launch.
+
+    A script that already runs `hpcfit env` or exports HPCFIT_WORKERS is returned unchanged.
+    """
     script = read_script(source, cluster)
     if any(call.is_hpcfit_env or "HPCFIT_WORKERS" in call.env for call in script.calls):
         return source
@@ -39,7 +45,7 @@ def with_env_line(source: str, cluster: Cluster) -> str:
             why = f"its setup and its launch are one statement, at line {launch.line}"
         fix = f"write {ENV_LINE} yourself, after the setup and before the first launch"
         raise InputError(f"the line was not added: {why}", fix)
-    # Comments stay with the launch below them: one may silence a finding there.
+    # Insert above the launch's comments, because one of them may silence a finding on the launch.
     comments = {comment.line for comment in script.outline.comments}
     line = launch.entry
     while line - 1 in comments and script.rows[line - 2].lstrip()[:1] == "#":

@@ -22,7 +22,7 @@ class Finding(NamedTuple):
     level: Level
     message: str
     fix: str
-    edits: Edits = ()  # what --fix does about it
+    edits: Edits = ()  # These are the edits that --fix makes.
 
     @property
     def fails(self) -> bool:
@@ -48,7 +48,7 @@ def _repairs(script: Script, ignored: set[tuple[int, str]]) -> Iterator[tuple[Ru
 
 def _check(source: str, cluster: Cluster, command_line: Options) -> tuple[Result, Script]:
     found: dict[tuple[int, str], Finding] = {}
-    guessed: set[int] = set()  # lines that are read as they were probably meant
+    guessed: set[int] = set()  # These lines were repaired by a guess at what was meant.
 
     def record(rule: Rule, faults: list[Fault]) -> None:
         for fault in faults:
@@ -59,8 +59,8 @@ def _check(source: str, cluster: Cluster, command_line: Options) -> tuple[Result
             if key not in found or (finding.fails and not found[key].fails):
                 found[key] = finding
 
-    # A slip of the pen is reported and then read as meant, so that it neither raises other
-    # findings nor hides them.
+    # A typo is reported and then repaired in memory, so that it neither causes other findings nor
+    # hides them.
     for _ in range(_MAX_REPAIRS):
         script = read_script(source, cluster, command_line)
         ignored, notes = read_ignores(script)
@@ -76,10 +76,10 @@ def _check(source: str, cluster: Cluster, command_line: Options) -> tuple[Result
 
 
 def _submitted(text: Text, cluster: Cluster, options: Options) -> Iterator[Finding]:
-    """The findings of a script that another one writes, at the lines of the outer one."""
-    # A row's end is where it was written; its start may come from a variable.
+    """Check a script that the outer script writes. Report findings at the outer script's lines."""
+    # Take each row's line from its last character, since its start may come from a variable.
     lines = [text.cut(max(0, row.end() - 1)).line for row in re.finditer(r".*\n?", text.text)]
-    source = re.sub(r"(?m)^\t+", "", text.text)  # as `<<-` does
+    source = re.sub(r"(?m)^\t+", "", text.text)  # Strip leading tabs, as `<<-` does.
 
     def outer(line: int) -> int:
         return lines[min(line, len(lines)) - 1] or 1
@@ -92,7 +92,7 @@ def _submitted(text: Text, cluster: Cluster, options: Options) -> Iterator[Findi
 
 
 def check_source(source: str, cluster: Cluster) -> Result:
-    """One finding for each line and code, in the order of the file."""
+    """Check a script, and return at most one finding per line and rule, in file order."""
     (findings, notes), script = _check(source, cluster, Options())
     ignored = read_ignores(script)[0] if script.submitted else set()
     for text, options in list(script.submitted.items())[:_MAX_SUBMITTED]:

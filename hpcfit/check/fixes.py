@@ -1,4 +1,4 @@
-"""--fix and --diff: the script with its safe fixes made."""
+"""Apply a script's safe fixes, for --fix and --diff."""
 
 import re
 from collections import Counter
@@ -17,7 +17,10 @@ def _codes(findings: list[Finding], but: str) -> Counter[str]:
 
 
 def fixed(source: str, cluster: Cluster) -> str:
-    """One rule's fixes at a time, since they move lines and may depend on each other."""
+    """Return the script with its safe fixes applied.
+
+    Rules are fixed one at a time, since their edits move lines and may depend on each other.
+    """
     findings, refused = check_source(source, cluster).findings, set[str]()
     for _ in range(_MAX_ROUNDS):
         fixable = {finding.code for finding in findings if finding.edits} - refused
@@ -28,7 +31,8 @@ def fixed(source: str, cluster: Cluster) -> str:
         else:
             break
         after = check_source(changed, cluster).findings
-        # A repair only lets the rest be read. Any other fix must not trade one fault for another.
+        # A repair may reveal findings, because it makes more of the script readable. Any other fix
+        # is refused if it adds findings of other rules.
         if rule.repairs or _codes(after, rule.code) <= _codes(findings, rule.code):
             source, findings = changed, after
         else:
@@ -37,7 +41,7 @@ def fixed(source: str, cluster: Cluster) -> str:
 
 
 def diff(path: str, old: str, new: str) -> str:
-    """In the form that `patch` reads."""
+    """Return a unified diff that `patch` can apply."""
     before, after = (re.findall(r".*\n|.+", text) for text in (old, new))
     return "".join(
         row if row.endswith("\n") else f"{row}\n\\ No newline at end of file\n"

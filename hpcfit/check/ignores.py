@@ -10,9 +10,9 @@ _IGNORE = re.compile(r"#[ \t]*hpcfit:[ \t]*ignore\[([^\]]{0,1000})\]")
 
 
 def read_ignores(script: Script) -> tuple[set[tuple[int, str]], list[str]]:
-    """The silenced lines with their codes, and notes on codes that do not exist.
+    """Return the silenced (line, code) pairs, and notes about codes that do not exist.
 
-    A comment covers the command that it ends or, alone on its line, the one below it.
+    A comment after a command covers that command. One alone on its line covers the next command.
     """
     ignored: set[tuple[int, str]] = set()
     notes: list[str] = []

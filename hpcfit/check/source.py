@@ -1,4 +1,4 @@
-"""A script's file: its text, byte for byte, and writing it back."""
+"""Read a script's file without losing any byte, and write it back."""
 
 from hpcfit.core.errors import InputError
 from hpcfit.core.files import back_up, decode_text
@@ -12,7 +12,11 @@ def encode(source: str) -> bytes:
 
 
 def read_source(path: str) -> str:
-    """It starts with BOM unless `encode` gives the file back: for UTF-8 with a mark, or UTF-16."""
+    """Return a script's text.
+
+    The text starts with BOM if `encode` would not reproduce the file's bytes, which is the case
+    for UTF-16 and for UTF-8 with a byte order mark.
+    """
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -30,9 +34,9 @@ def read_source(path: str) -> str:
 
 
 def write_source(path: str, source: str) -> str:
-    """Returns the name of the backup, which never replaces an earlier one."""
+    """Overwrite a script, and return the name of its backup. Earlier backups are kept."""
     try:
-        # In place, so that the owner, the permissions and links stay.
+        # Write in place, to keep the file's owner, permissions and links.
         with open(path, "r+b") as file:
             backup = back_up(path)
             file.write(encode(source))

@@ -1,1 +1,1 @@
-"""This machine, Slurm and saved outputs to a node description."""
+"""Build a node description from this machine, from Slurm or from saved command outputs."""

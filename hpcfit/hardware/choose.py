@@ -11,7 +11,7 @@ from hpcfit.hardware.facts import Evidence, SlurmNode
 from hpcfit.hardware.parsers.hostlist import MAX_HOSTS, expand_hosts, host_count, too_many_hosts
 from hpcfit.hardware.shape import slurm_shape
 
-_SAME_MEMORY = 1.02  # Equal nodes report slightly different amounts.
+_SAME_MEMORY = 1.02  # Identical nodes report slightly different amounts of memory.
 _MOST_LISTED = 30
 
 
@@ -23,7 +23,7 @@ class Choice(NamedTuple):
 
 
 def choose(evidence: Evidence, partition: str | None, host: str | None) -> Choice:
-    """The node that `partition` and `host` select. Nodes of several kinds are an error."""
+    """Return the node that `partition` and `host` select. Refuse a mix of different nodes."""
     if not evidence.nodes:
         if not (evidence.processor or evidence.numa or evidence.accelerators or evidence.amd_model):
             raise InputError("no node is described", "add the output of `scontrol show node`")
@@ -67,7 +67,10 @@ def choose(evidence: Evidence, partition: str | None, host: str | None) -> Choic
 
 
 def _best_known(evidence: Evidence, hosts: list[str]) -> list[str]:
-    """Whoever shows some nodes in full beside sinfo's table of all means those."""
+    """Return the hosts with the most detailed records.
+
+    A user who gives some nodes in full, beside sinfo's table of all nodes, means those nodes.
+    """
     nodes = evidence.nodes
     described = [host for host in hosts if nodes[host].authority >= 0]
     return described or [host for host in hosts if slurm_shape(nodes[host])] or hosts
@@ -88,7 +91,8 @@ def _known(what: str, name: str, names: Collection[str]) -> None:
 def _hosts_of(evidence: Evidence, partition: str) -> list[str]:
     listed = {name: None for node in evidence.nodes.values() for name in node.partitions or ()}
     if not listed and not evidence.partitions:
-        return list(evidence.nodes)  # Nothing speaks of partitions, so take the user's word.
+        # The input mentions no partitions, so trust the name that the user gave.
+        return list(evidence.nodes)
     _known("partition", partition, dict.fromkeys(evidence.partitions) | listed)
     members = _members(evidence, partition) if partition in evidence.partitions else set()
     hosts = [
@@ -120,7 +124,7 @@ def _members(evidence: Evidence, partition: str) -> Collection[str]:
 
 
 def _partitions_with(evidence: Evidence, hosts: list[str]) -> list[str]:
-    """The partitions that hold all of these hosts."""
+    """Return the partitions that contain all of these hosts."""
     lists = dict.fromkeys(evidence.nodes[host].partitions for host in hosts)
     if None not in lists:
         return sorted(set.intersection(*(set(names or ()) for names in lists)))
@@ -129,7 +133,8 @@ def _partitions_with(evidence: Evidence, hosts: list[str]) -> list[str]:
         in_sets = sum(host_count(hosts) for hosts, _ in evidence.node_sets.values())
         work += len(evidence.partitions) * (len(evidence.nodes) + in_sets)
     if work > MAX_HOSTS:
-        return list(evidence.partitions)  # Too many to search; the user can name one.
+        # A search would take too long, so return all and let the user name one.
+        return list(evidence.partitions)
     members = {name: _members(evidence, name) for name in evidence.partitions}
     return [
         name
@@ -144,7 +149,7 @@ def _megabytes(node: SlurmNode) -> int:
 
 
 def _kinds(evidence: Evidence, hosts: list[str]) -> list[list[str]]:
-    """The hosts, grouped by what a job would get."""
+    """Group the hosts by the cores, GPUs and memory that a job would get on them."""
     shape_of = lru_cache(maxsize=1024)(slurm_shape)
     shapes: dict[object, list[str]] = {}
     for host in hosts:

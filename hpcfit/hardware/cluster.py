@@ -1,4 +1,4 @@
-"""A running Slurm as evidence."""
+"""Query a running Slurm for its nodes and partitions."""
 
 import os
 
@@ -9,12 +9,15 @@ from hpcfit.slurm.cluster import show
 
 
 def compute_node() -> str | None:
-    """This node's name inside a job. The shell of salloc may still be on a login node."""
+    """Return this node's name inside a job, or None.
+
+    The job id alone is not enough, because the shell of salloc may still be on a login node.
+    """
     return os.environ.get("SLURMD_NODENAME") if "SLURM_JOB_ID" in os.environ else None
 
 
 def ask_slurm(evidence: Evidence, only: str | None = None) -> None:
-    """Add the partitions, and every node or `only` one."""
+    """Add Slurm's partitions to the evidence, and either all its nodes or just the node `only`."""
     nodes = ("node", only) if only else ("node",)
     for output in (show("partition"), show(*nodes), show("config", required=False)):
         read_slurm_text(plain_text(output), evidence)

@@ -1,4 +1,7 @@
-"""Evidence to the keys of a node file. Slurm says what a job may ask for, the hardware the rest."""
+"""Turn the collected evidence into the keys of a node file.
+
+Slurm's records decide what a job may ask for, and the hardware supplies the rest.
+"""
 
 import re
 from collections import Counter
@@ -19,11 +22,11 @@ _MIG = re.compile(r"\dg\.\d{1,3}gb", re.IGNORECASE)
 
 @dataclass
 class Description:
-    """A node file's keys. What the evidence does not give is absent."""
+    """The keys of a node file. A key is absent if the evidence does not give its value."""
 
     keys: dict[str, Any]
     remarks: dict[str, str] = field(default_factory=dict)
-    """A comment for a key."""
+    """The comments to write beside keys in the node file."""
     warnings: list[str] = field(default_factory=list)
 
     def put(self, **values: Any) -> None:
@@ -44,7 +47,7 @@ def describe(
     name: str | None = None,
     partition: str | None = None,
 ) -> Description:
-    """Merge the hardware with one of Slurm's nodes and its partition."""
+    """Describe a node by merging the hardware facts with a Slurm node and its partition."""
     found = Description({"site": dict(evidence.site)}, warnings=list(evidence.warnings))
     found.put(name=name, source=", ".join(evidence.sources))
     rules = evidence.partitions.get(partition or "", Partition())
@@ -81,7 +84,7 @@ def describe(
 
 
 def _processor(found: Description, evidence: Evidence, node: SlurmNode) -> Processor | None:
-    """The processor, as far as it is the one that Slurm describes."""
+    """Return the processor facts, leaving out whatever contradicts Slurm's CPU count."""
     processor, shape = evidence.processor, slurm_shape(node)
     program = "lscpu" if processor else "numactl"
     if evidence.numa:
@@ -208,7 +211,7 @@ def _gpus(
 
 
 def _home(device: Accelerator, processor: Processor | None) -> int | None:
-    """The one NUMA domain with CPUs that a GPU is next to."""
+    """Return the NUMA domain with CPUs that a GPU is next to, or None unless there is just one."""
     domains = set(device.domains)
     if processor and processor.domain_cpus and len(domains) != 1:
         near = set(device.near_cpus)

@@ -1,4 +1,4 @@
-"""What `hpcfit detect` reads, given its arguments and where it runs."""
+"""Choose what `hpcfit detect` reads, from its arguments and from where it runs."""
 
 import os
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def _chosen(evidence: Evidence, partition: str | None, host: str | None) -> Desc
 
 
 def _compute_node(name: str) -> Description:
-    """The whole node, however little of it this job holds."""
+    """Describe the whole compute node, even if this job holds only a part of it."""
     evidence = this_machine(whole=True)
     try:
         ask_slurm(evidence, only=name)

@@ -1,4 +1,4 @@
-"""This machine's GPUs: from NVML where it answers, else from the kernel's files."""
+"""Find this machine's GPUs through NVML or, if that fails, in the kernel's files."""
 
 import os
 from contextlib import suppress
@@ -9,11 +9,11 @@ from hpcfit.core.gpus import Gpu, accessible_gpus, nvidia_gpus, pci_domain, visi
 from hpcfit.hardware.facts import Accelerator
 
 _Found = list[tuple[Gpu, int | None]]
-"""GPUs, each with its memory."""
+"""A list of GPUs, each with its memory in bytes."""
 
 
 def usable_accelerators(root: str = "") -> list[Accelerator]:
-    """The GPUs that torch would see in this process, in its order."""
+    """Return the GPUs that torch would see in this process, in torch's order."""
     found, slices = _survey(root)
     known = {gpu.uuid: (gpu, memory) for gpu, memory in slices}
     memories = dict(found)
@@ -24,7 +24,7 @@ def usable_accelerators(root: str = "") -> list[Accelerator]:
 
 
 def installed_accelerators(root: str = "", *, hidden_too: bool = False) -> list[Accelerator]:
-    """The GPUs as Slurm would count them: one that is split counts as its MIG slices."""
+    """Return the GPUs as Slurm would count them, with each MIG slice as one GPU."""
     found, slices = _survey(root)
     everything = list(nvidia_gpus(root).values()) if hidden_too else []
     if len(everything) > len(found) and not slices:
@@ -43,7 +43,7 @@ def _accelerator(gpu: Gpu, memory: int | None) -> Accelerator:
 
 
 def _survey(root: str) -> tuple[_Found, _Found]:
-    """Whole GPUs, and MIG slices."""
+    """Return two lists: the whole GPUs, and the MIG slices."""
     found, slices = _ask_nvml(root)
     return found or [_from_sysfs(gpu, root) for gpu in accessible_gpus(root)], slices
 
@@ -65,7 +65,8 @@ def _ask_nvml(root: str) -> tuple[_Found, _Found]:
         pynvml.nvmlInit()
         try:
             for index in range(pynvml.nvmlDeviceGetCount()):
-                with suppress(pynvml.NVMLError):  # A GPU of another job, or one that has failed.
+                # Skip a GPU that belongs to another job or has failed.
+                with suppress(pynvml.NVMLError):
                     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                     found.append(_describe(pynvml, handle, _bus_id(pynvml, handle), root))
                     bus_id = found[-1][0].bus_id
@@ -91,7 +92,8 @@ def _describe(nvml: Any, handle: Any, bus_id: str, root: str) -> tuple[Gpu, int 
     uuid, memory = "", None
     with suppress(Exception):
         uuid = _text(nvml.nvmlDeviceGetUUID(handle))
-    with suppress(Exception):  # Refused for a GPU in MIG mode, and for one that shares RAM.
+    # NVML refuses this for a GPU in MIG mode, and for one that shares the system's RAM.
+    with suppress(Exception):
         memory = int(nvml.nvmlDeviceGetMemoryInfo(handle).total)
     model = _text(nvml.nvmlDeviceGetName(handle))
     return Gpu("nvidia", bus_id, uuid, model, pci_domain(bus_id, root)), memory
@@ -102,6 +104,6 @@ def _slices(nvml: Any, handle: Any) -> list[Any]:
     with suppress(Exception):  # Most GPUs have no MIG.
         if nvml.nvmlDeviceGetMigMode(handle)[0] == 1:
             for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-                with suppress(nvml.NVMLError):  # An empty slot.
+                with suppress(nvml.NVMLError):  # Skip empty MIG slots.
                     handles.append(nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index))
     return handles

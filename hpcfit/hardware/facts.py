@@ -1,4 +1,4 @@
-"""What each source says about a node. None means that it does not say."""
+"""Records of what each source says about a node. A field is None if the source does not say."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from hpcfit.core.errors import InputError
 
 
 class TwoMachinesError(InputError):
-    """Outputs that are readable, but cannot be of one node."""
+    """The outputs are readable, but cannot all come from the same node."""
 
 
 class Processor(NamedTuple):
@@ -55,18 +55,18 @@ class SlurmNode(NamedTuple):
     effective_cpus: int | None = None
     reserved_cores: int | None = None
     reserved_cpus: tuple[int, ...] | None = None
-    """These are in Slurm's numbering, which runs through sockets, cores and threads in order."""
+    """These ids use Slurm's numbering, which runs through sockets, cores and threads in order."""
     memory_mb: int | None = None
     counts_memory: bool | None = None
-    """False where RealMemory is left at its default of 1: sbatch then refuses any real amount."""
+    """This is False if RealMemory has its default of 1. sbatch then refuses any real amount."""
     reserved_mb: int | None = None
     gpus: tuple[tuple[str, int], ...] | None = None
-    """Each type, or "" for none, and its number."""
+    """Pairs of a GPU type ("" if untyped) and the number of GPUs of that type."""
     features: tuple[str, ...] | None = None
     architecture: str | None = None
     partitions: tuple[str, ...] | None = None
     authority: int = 0
-    """Which record wins: the controller's (2), then slurm.conf (1), the rest, and sinfo (-1)."""
+    """The higher value wins a merge: 2 is the controller, 1 slurm.conf, 0 others and -1 sinfo."""
     uncertain: tuple[tuple[str, str], ...] | None = None
     """Keys of a node file that sinfo may have got wrong, and why."""
 
@@ -83,10 +83,10 @@ class Partition(NamedTuple):
 
 @dataclass
 class Evidence:
-    """Everything that was read."""
+    """Everything that was read about the nodes, from all sources."""
 
     sources: dict[str, None] = field(default_factory=dict)
-    """The formats' names, as an ordered set."""
+    """The names of the formats that were read, as an ordered set."""
     nodes: dict[str, SlurmNode] = field(default_factory=dict)
     partitions: dict[str, Partition] = field(default_factory=dict)
     node_sets: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -96,9 +96,9 @@ class Evidence:
     numa: NumaListing | None = None
     accelerators: list[Accelerator] | None = None
     amd_model: str | None = None
-    """collect_env names an AMD GPU without counting them."""
+    """The AMD GPU model from collect_env, which names the model but not the number of GPUs."""
     memory: int | None = None
     on_the_node: bool = False
-    """The hardware was read here, so it cannot be that of another machine."""
+    """True if the hardware was read on this machine, so it cannot belong to another one."""
     site: dict[str, str | bool] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

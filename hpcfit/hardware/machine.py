@@ -1,4 +1,4 @@
-"""This machine as a node. `root` points tests at a recorded machine."""
+"""Describe this machine as a node. Tests set `root` to the files of a recorded machine."""
 
 import os
 import socket
@@ -20,18 +20,19 @@ from hpcfit.model.node import Node
 
 
 def node_at_hand(root: str = "") -> Node:
-    """The cores, memory and GPUs that this process may use."""
+    """Return a Node with the cores, memory and GPUs that this process may use."""
     evidence = _survey(root, whole=False)
     evidence.accelerators = usable_accelerators(root)
     evidence.site["scratch"] = os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir()
-    evidence.site["whole_nodes"] = True  # Nobody else is given the cores that unused GPUs leave.
+    # No other job gets the cores of unused GPUs here, so the plan may use all cores.
+    evidence.site["whole_nodes"] = True
     keys = describe(evidence, name=host_name()).keys
     del keys["source"]
     return Node.checked(keys, {})
 
 
 def this_machine(root: str = "", *, whole: bool = False) -> Evidence:
-    """What this process may use, or with `whole` the node that a job has part of."""
+    """Return evidence of what this process may use or, with `whole`, of the entire node."""
     evidence = _survey(root, whole=whole)
     evidence.accelerators = installed_accelerators(root, hidden_too=whole)
     if os.environ.get("SLURM_TMPDIR"):
@@ -76,7 +77,7 @@ def _processor(cpus: Iterable[int], root: str, most: int | None = None) -> Proce
     cores = allowed[:most]
     domain_cpus: dict[int, tuple[int, ...]] = {}
     domain_cores: dict[int, tuple[int, ...]] = {}
-    # A quota limits time and names no CPUs, so under one there is no map.
+    # A CPU quota limits time rather than naming CPUs, so under a quota there is no NUMA map.
     for core in cores if cores == allowed else ():
         domain_cpus[core.domain] = (*domain_cpus.get(core.domain, ()), *core.cpus)
         domain_cores[core.domain] = (*domain_cores.get(core.domain, ()), core.cpus[0])

@@ -11,7 +11,7 @@ _MEANINGS = {
     "numa": "each NUMA domain's cores, one CPU id per core",
     "gpu_numa": "each GPU's domain",
 }
-# Where a missing key can be found.
+# The command that shows the value of each key, in case the key is missing.
 _SOURCES = {
     "cores": "lscpu",
     "threads_per_core": "lscpu",
@@ -27,7 +27,7 @@ _SOURCES = {
 
 
 def missing_keys(found: Description) -> list[str]:
-    """The keys that the evidence did not give."""
+    """Return the keys that the evidence did not give."""
     has_gpus = bool(found.keys.get("gpus"))
     return [key for key in _SOURCES if key not in found.keys and (has_gpus or "gpu_" not in key)]
 

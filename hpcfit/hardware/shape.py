@@ -1,4 +1,4 @@
-"""A Slurm node's cores, once its partial and overlapping counts are reconciled."""
+"""Work out a Slurm node's cores from its partial and overlapping counts."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,17 @@ from hpcfit.hardware.facts import Processor, SlurmNode
 
 class CpuLayout(NamedTuple):
     cores: int
-    """Physical cores, with the reserved ones."""
+    """The number of physical cores, including reserved ones."""
     threads: int | None
-    """Slurm's CPUs in each core."""
+    """The number of CPUs that Slurm counts per core."""
     sockets: int | None
     reserved: int = 0
     doubtful: bool = False
-    """The cores may really be hardware threads."""
+    """True if the cores may really be hardware threads."""
 
 
 def slurm_shape(node: SlurmNode, processor: Processor | None = None) -> CpuLayout | None:
-    """The node's shape. A `processor` corrects a Slurm that takes every thread for a core."""
+    """Return the node's CPU layout, using `processor` to correct threads counted as cores."""
     shape = _configured(node)
     if shape is None:
         return None
@@ -33,7 +33,7 @@ def slurm_shape(node: SlurmNode, processor: Processor | None = None) -> CpuLayou
 
 
 def fits(shape: CpuLayout, processor: Processor) -> bool:
-    """Whether Slurm and the kernel can be speaking of the same machine."""
+    """Return whether Slurm's and the kernel's CPU counts can describe the same machine."""
     return shape.cores * (shape.threads or 1) in (processor.cpus, processor.cores)
 
 
@@ -63,10 +63,10 @@ def _reserved_places(node: SlurmNode) -> set[int]:
 def without_reserved(
     domains: dict[int, tuple[int, ...]], node: SlurmNode, shape: CpuLayout
 ) -> dict[int, tuple[int, ...]]:
-    """Each domain's cores that jobs may use."""
+    """Return each domain's cores, without those that Slurm reserves."""
     places = _reserved_places(node)
     if not places:
-        # Slurm takes the highest core of each socket in turn, starting at the last socket.
+        # Slurm reserves the highest core of each socket in turn, starting at the last socket.
         sockets = shape.sockets or 1
         turns = (divmod(turn, sockets) for turn in range(shape.reserved))
         places = {(sockets - back) * (shape.cores // sockets) - 1 - lap for lap, back in turns}

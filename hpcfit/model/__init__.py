@@ -1,1 +1,1 @@
-"""Node, Job and Plan, and the files that hold them."""
+"""The Node, Job and Plan models, and the code that reads and writes their files."""

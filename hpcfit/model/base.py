@@ -1,4 +1,4 @@
-"""What the file models share: forgiving keys, and errors that name file, line and fix."""
+"""Base class of the file models: lenient key spelling, and errors with file, line and fix."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -13,7 +13,10 @@ _Section = TypeVar("_Section", bound="Section")
 
 
 class Origins(dict[str, str]):
-    """Where each dotted key was set, as `file:line` or an option. No part of a model's value."""
+    """Maps each dotted key to where it was set: `file:line`, or a command-line option.
+
+    All instances are equal, so that origins do not affect the comparison of models.
+    """
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Origins)
@@ -36,7 +39,7 @@ class Section(BaseModel):
         if not isinstance(data, Mapping):
             return data
         plain = {plain_key(key): value for key, value in data.items()}
-        # A key left without a value is as good as absent, unless it is misspelt.
+        # A known key without a value counts as absent. An unknown one is kept, to be reported.
         return {
             key: value
             for key, value in plain.items()
@@ -47,12 +50,12 @@ class Section(BaseModel):
     def checked(
         cls: type[_Section], data: Mapping[str, Any], origins: Mapping[str, str]
     ) -> _Section:
-        """Validate, and report a fault as an InputError at the place where the key was set."""
+        """Validate `data`. On failure, raise an InputError that says where the bad key was set."""
         places = Origins(origins)
         try:
             section = cls.model_validate(data)
         except ValidationError as error:
-            # A misspelt key also makes a required one go missing; the former is the cause.
+            # A misspelt key also makes a required key go missing, so report the misspelling.
             fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
             explained = _explain(cls, fault)
             explained.where = places.find(explained.key)
@@ -61,7 +64,7 @@ class Section(BaseModel):
         return section
 
     def origin(self, key: str) -> str:
-        """Where a dotted key was set, if that is known."""
+        """Return where a dotted key was set, or "" if that is not known."""
         return self._origins.get(key, "")
 
 
@@ -70,7 +73,7 @@ def file_origins(name: str, lines: Mapping[str, int]) -> dict[str, str]:
 
 
 def _sections(model: type[BaseModel], prefix: str = "") -> dict[str, type[BaseModel]]:
-    """The model and those nested in it, by the prefix of their keys."""
+    """Return the model and its nested section models, by the prefix of their dotted keys."""
     found = {prefix: model}
     for name, field in model.model_fields.items():
         for kind in (field.annotation, *getattr(field.annotation, "__args__", ())):
@@ -82,7 +85,7 @@ def _sections(model: type[BaseModel], prefix: str = "") -> dict[str, type[BaseMo
 def _fix_unknown(model: type[BaseModel], key: str) -> str:
     sections = _sections(model)
     parent, dot, name = key.rpartition(".")
-    # In a mapping of sections, the name of the entry is part of the key.
+    # Match by longest prefix: under `programs:`, the key also contains the entry's name.
     siblings = sections[max(filter((parent + dot).startswith, sections), key=len)].model_fields
     elsewhere = [prefix for prefix, section in sections.items() if name in section.model_fields]
     if elsewhere:

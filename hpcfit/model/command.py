@@ -1,4 +1,4 @@
-"""What a job's command starts."""
+"""Parse a job's command to find the script, module or executable that it starts."""
 
 import os
 import re
@@ -10,11 +10,11 @@ from hpcfit.model.words import Word, spelling, split
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
 Kind = Literal["script", "module", "python", "executable"]
-"""`python` is an interpreter with options of its own, such as -c or -X."""
+"""What a command starts. `python` means an interpreter given options, such as -c or -X."""
 
 
 class Command(NamedTuple):
-    """A command, taken apart for a launcher."""
+    """A command, split into the parts that a launcher needs."""
 
     kind: Kind
     interpreter: Word | None
@@ -22,14 +22,14 @@ class Command(NamedTuple):
     words: tuple[Word, ...]
     """The script, module, Python options or executable, then the arguments."""
     typed: tuple[str, ...]
-    """All its words, with their placeholders and variables."""
+    """All words of the command as text, with placeholders and variables not yet filled in."""
     patterns: tuple[str, ...]
-    """The words that a shell would have matched against file names."""
+    """The words that a shell would have expanded as glob patterns."""
 
 
 @lru_cache(maxsize=4)
 def parse_command(command: str | tuple[str, ...]) -> Command:
-    """Work out what a command starts; one that brings its own launcher is refused."""
+    """Work out what a command starts. Raise InputError if it includes its own launcher."""
     words, patterns = split(command)
     texts = tuple(map(spelling, words))
     if not texts or not texts[0]:
@@ -45,12 +45,12 @@ def parse_command(command: str | tuple[str, ...]) -> Command:
 
 
 def _kind(texts: tuple[str, ...]) -> tuple[Kind, int]:
-    """The kind, and the number of words that belong to an interpreter."""
+    """Return the command's kind, and how many leading words belong to the interpreter."""
     if texts[0].endswith(".py"):
         return "script", 0
     if not _PYTHON.fullmatch(os.path.basename(texts[0])):
         return "executable", 0
-    start = 2 if texts[1:2] == ("-u",) else 1  # Every job is unbuffered.
+    start = 2 if texts[1:2] == ("-u",) else 1  # Drop -u, because every job already runs unbuffered.
     if texts[start:] in ((), ("-m",)) or not texts[start]:
         raise InputError("the command names no script", "write it like `python train.py`")
     if texts[start] == "-m":

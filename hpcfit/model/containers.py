@@ -1,4 +1,4 @@
-"""What starts a job's container. Other code asks a runtime for its traits, and not for its name."""
+"""Container runtimes. Other code should test a runtime's attributes, not its name."""
 
 from typing import Annotated, Any, NamedTuple
 
@@ -12,7 +12,7 @@ from hpcfit.model.words import spelling, split
 class ContainerRuntime(NamedTuple):
     name: str
     image_option: str = ""
-    """The option with which srun starts each task inside. Without one, `name` is a program."""
+    """The srun option that starts each task in the container. If empty, `name` is a program."""
     mounts_option: str = ""
     workdir_option: str = ""
     entrypoint_option: str = ""
@@ -43,7 +43,7 @@ def _runtime(value: Any) -> str:
 
 
 def _options(value: Any) -> tuple[str, ...]:
-    """As typed, so that variables in them expand on the node."""
+    """Validate container options, and return them as typed so that variables expand on the node."""
     items = tuple(map(text, value if isinstance(value, list | tuple) else [value]))
     for word in (spelling(word) for item in items for word in split(item).words):
         if word in _HIDE_VARIABLES:

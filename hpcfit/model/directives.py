@@ -1,4 +1,4 @@
-"""The `sbatch:` and `srun:` mappings: any option that the plan does not decide itself."""
+"""Validate the `sbatch:` and `srun:` mappings, which take any option the plan does not set."""
 
 import re
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from pydantic import PlainValidator, WithJsonSchema
 from hpcfit.core.errors import InputError
 from hpcfit.model.values import directive_text, lower, pairs
 
-# Directives that would contradict the plan, and the key that says the same.
+# Maps each directive that would contradict the plan to the key to use instead.
 _PLANNED = {
     directive: key
     for key, directives in {
@@ -27,12 +27,13 @@ _PLANNED = {
     for directive in directives.split()
 }
 _SWITCHES = "exclusive requeue no-requeue hold contiguous oversubscribe label unbuffered".split()
-# The runtime needs them as the plan has them, or the step would not start its tasks.
+# Users may not set these srun options. hpcfit's runtime depends on the planned values, and some of
+# them would stop the step from starting its tasks.
 _SRUN_FIXED = ("cpu-bind", "export", "kill-on-bad-exit", "multi-prog", "pty", "test-only")
 
 
 def _directive(name: str, value: Any) -> str | bool:
-    # sbatch takes any unique abbreviation, so `cpus-per-t` is planned too.
+    # sbatch accepts any unique abbreviation, so `cpus-per-t` must be refused too.
     planned = _PLANNED.get(name) or next(
         (key for directive, key in _PLANNED.items() if directive.startswith(name)), None
     )
@@ -47,7 +48,7 @@ def _directive(name: str, value: Any) -> str | bool:
     if name in ("test-only", "help", "usage", "version"):
         raise InputError("with this directive, sbatch queues nothing", "use `hpcfit script`")
     if "quiet".startswith(name):
-        return False  # It only hides the job's id from hpcfit.
+        return False  # Drop --quiet: it would only hide the job's id from hpcfit.
     if name == "clusters":
         raise InputError("hpcfit could not follow the job there", "export SLURM_CLUSTERS instead")
     word = "true" if value is None else str(value).lower()

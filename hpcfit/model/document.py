@@ -29,9 +29,9 @@ class Document(NamedTuple):
 
 
 def plain_key(key: object) -> str:
-    """`GPUs-per-node` and `gpus_per_node` are the same key."""
+    """Normalise a key, so that `GPUs-per-node` and `gpus_per_node` are the same."""
     text = str(key)
-    if text.isidentifier():  # The usual case, and a list of runs has many keys.
+    if text.isidentifier():  # This fast path matters because a list of runs has many keys.
         return text.lower()
     return re.sub(r"[-\s]+", "_", text.strip().lstrip("-")).lower()
 
@@ -45,7 +45,7 @@ def parse_document(text: str, name: str) -> Document:
     try:
         return _parse(text, name)
     except yaml.YAMLError as error:
-        try:  # A few things that JSON allows, such as escaped emoji, trip a YAML parser.
+        try:  # The YAML parser rejects some valid JSON, such as escaped emoji, so retry as JSON.
             text = json.dumps(json.loads(text, parse_float=str), ensure_ascii=False, indent=1)
             return _parse(text, name)
         except (json.JSONDecodeError, UnicodeError, RecursionError, yaml.YAMLError):
@@ -99,7 +99,8 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> InputError:
             return InputError(cause, fix, where=f"{name}:{number}")
     context = getattr(error, "context_mark", None)
     if context is not None and "block" not in getattr(error, "context", ""):
-        index = context.line  # An open quote or bracket is only noticed further down.
+        # The parser notices an unclosed quote or bracket late, so point to where it opens.
+        index = context.line
     return InputError(
         f"this is not valid YAML ({getattr(error, 'problem', error)})",
         "write `key: value`, indent evenly, and quote values that hold `: `, braces or brackets",
@@ -108,7 +109,7 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> InputError:
 
 
 class _Composer(_BaseLoader):  # type: ignore[misc]
-    """It stops at deep nesting, which would overflow the stack of the library's C code."""
+    """A loader that rejects deep nesting, which would overflow the stack of PyYAML's C code."""
 
     depth = 0
 
@@ -118,14 +119,14 @@ class _Composer(_BaseLoader):  # type: ignore[misc]
             raise _TooDeepError(parent)
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        return "tag:"  # Nothing is typed here.
+        return "tag:"  # Values stay text, so skip type resolution.
 
     def ascend_resolver(self) -> None:
         self.depth -= 1
 
 
 class _TooDeepError(Exception):
-    """Its argument is the node at fault."""
+    """Values are nested too deeply. The argument is the offending YAML node."""
 
 
 def _parse(text: str, name: str) -> Document:
@@ -149,7 +150,7 @@ def _is_null(node: Any) -> bool:
 
 
 class _Values:
-    """Turns nodes into lists, dicts and text, counting what aliases expand to."""
+    """Converts YAML nodes to lists, dicts and text, and limits the size that aliases expand to."""
 
     def __init__(self, text: str, name: str) -> None:
         self.rows, self.name = re.split("[\n\x85\u2028\u2029]", f"{text}\n"), name
@@ -181,13 +182,17 @@ class _Values:
         return self.of(node, path)
 
     def _unfolded(self, node: Any) -> str:
-        """YAML joins a value's lines, and a command's comments and backslashes need their ends."""
+        """Return a command's text, keeping its line breaks if it has comments or continuations.
+
+        YAML folds a value's lines into one, but a comment or a backslash needs its line's end.
+        """
         start, end = node.start_mark, node.end_mark
         rows = self.rows[start.line : end.line + 1]
         rows[-1] = rows[-1][: end.column]
         rows[0] = rows[0][start.column :]
         if len(rows) > 1 and any("#" in row or row.rstrip().endswith("\\") for row in rows):
-            with suppress(yaml.YAMLError):  # A blank line is how YAML writes a line break.
+            # YAML folds a blank line into a line break, so put one between the rows.
+            with suppress(yaml.YAMLError):
                 spaced = yaml.load("key: " + "\n\n".join(rows), yaml.BaseLoader)["key"]
                 return re.sub(r"\n+", "\n ", spaced)
         return str(node.value)
@@ -202,7 +207,7 @@ class _Values:
             key = head.value
             if key[:1].isspace():
                 raise self.fault(head, "a no-break space indents this line", "use plain spaces")
-            # Names differ by case: http_proxy and HTTP_PROXY.
+            # Names in these mappings are case-sensitive: http_proxy is not HTTP_PROXY.
             identity = key if path[-1:] in (("env",), ("programs",), ("pools",)) else plain_key(key)
             if identity in seen:
                 cause = f"{key}: the key is already set on line {seen[identity]}"
@@ -211,7 +216,7 @@ class _Values:
             self.size += len(key)
             value = self._at(head, item, (*path, identity))
             if node.flow_style and value is None and not item.value:
-                # {A: x,y} would otherwise quietly be A: x, and a key y.
+                # Otherwise {A: x,y} would silently be read as `A: x` plus a key `y`.
                 fix = "put a value with commas or braces in quotes, and write an empty one as ''"
                 raise self.fault(head, f"{key!r} is read as a key with no value", fix)
             bases = value if isinstance(value, list) else [value]

@@ -11,7 +11,7 @@ from hpcfit.model.yaml_text import as_yaml, inline
 
 
 def with_keys(text: str, keys: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
-    """Sections that the text has are merged with, and other values are replaced."""
+    """Return `text` with `keys` set. Existing sections are merged, and other values replaced."""
     for key, value in keys.items():
         root: Any = yaml.compose(text, yaml.BaseLoader)
         section = root
@@ -24,7 +24,7 @@ def with_keys(text: str, keys: Mapping[str, Any], path: tuple[str, ...] = ()) ->
         elif isinstance(value, Mapping) and isinstance(old, yaml.MappingNode):
             text = with_keys(text, value, (*path, key))
         else:
-            # From the colon on, since a list's dashes may start in the key's own column.
+            # Replace from the colon on, since a list's dashes may start in the key's own column.
             start = text.index(":", name_node.end_mark.index) + 1
             same_line = old.start_mark.line == name_node.end_mark.line
             gap = text[start : old.start_mark.index] if same_line else ""
@@ -38,7 +38,10 @@ def _entry(section: Any, key: str) -> tuple[Any, Any]:
 
 
 def _end(text: str, node: Any) -> int:
-    """Where a value's own text ends. The parser counts the comments after a block as its own."""
+    """Return the offset where a value ends, without the comments that follow a block.
+
+    The parser's own end mark includes those comments.
+    """
     if isinstance(node, yaml.ScalarNode) or node.flow_style:
         return len(text[: node.end_mark.index].rstrip())
     if isinstance(node, yaml.SequenceNode):

@@ -1,4 +1,4 @@
-"""What to run: job.yaml."""
+"""The Job model (job.yaml), which describes what to run."""
 
 import os
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ from hpcfit.records.plan import BOOST_PARTS, EXACT_BOOST_PARTS
 
 PLACEHOLDERS = ("workers", "threads", "data", "index")
 RUN_DIR = "run_dir"
-"""A placeholder too, unless the runs have a value of that name."""
+"""This is also a placeholder, unless the runs define a value with the same name."""
 MAX_RUNS = 1_000_000
 Words = str | tuple[str, ...]
 Runs = int | tuple[dict[str, str], ...]
@@ -298,11 +298,11 @@ class Job(Section):
         return cls.checked(data, file_origins(os.fspath(path), lines))
 
     def over(self, base: "Job") -> "Job":
-        """This job's keys on top of another's. Mappings merge, and other values replace."""
+        """Return this job laid over `base`. Mappings are merged, and other values replaced."""
         return Job.checked(_merged(base, self), {**base._origins, **self._origins})
 
     def replace(self, **changes: Any) -> "Job":
-        """This job with other values for some keys. None leaves a key out."""
+        """Return a copy with new values for some keys. A value of None unsets the key."""
         given = {key: getattr(self, key) for key in self.model_fields_set}
         return Job.checked(given | changes, self._origins)
 
@@ -322,5 +322,6 @@ def _merged(base: Any, top: Any) -> Any:
     if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
         return top
     if isinstance(top, Data) and top.path not in (None, base.path):
-        under = {**under, "size": None}  # It was the size of other data.
+        # The path changed, so the base job's size no longer applies.
+        under = {**under, "size": None}
     return {**under, **{key: _merged(under.get(key), value) for key, value in over.items()}}

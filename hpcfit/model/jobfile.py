@@ -18,7 +18,10 @@ from hpcfit.model.yaml_text import as_yaml
 
 
 def check_target(output: str, node: str | None) -> None:
-    """tune asks before it measures, which may wait in a queue."""
+    """Raise InputError if a job file cannot be written to `output`.
+
+    `hpcfit tune` checks this before it measures, because measuring may wait in a queue.
+    """
     path = Path(output).resolve()
     if node and path == Path(node).resolve():
         raise InputError("it would overwrite the node file", "name another file", where=output)
@@ -30,11 +33,14 @@ def check_target(output: str, node: str | None) -> None:
 
 def given_keys(job: Job) -> dict[str, Any]:
     keys = job.model_dump(exclude_unset=True)
-    return dict(json.loads(json.dumps(keys)))  # With lists for tuples.
+    return dict(json.loads(json.dumps(keys)))  # The JSON round trip turns tuples into lists.
 
 
 def write_job(output: str, source: str | None, changes: Mapping[str, Any], wanted: Job) -> None:
-    """Write the text of `source` with `changes`, which together must read as `wanted`."""
+    """Write the job file `source`, with `changes` applied, to `output`.
+
+    If there is no source, or the edited text does not parse to `wanted`, write `wanted` afresh.
+    """
     path = Path(output).resolve()
     try:
         text = edited = None if source is None else _edited(source, changes, wanted)
@@ -51,7 +57,10 @@ def write_job(output: str, source: str | None, changes: Mapping[str, Any], wante
 
 
 def _edited(source: str, changes: Mapping[str, Any], wanted: Job) -> str | None:
-    """Anchors and the like can defeat an edit, so it is read back."""
+    """Return the text of `source` with `changes`, or None if it does not parse to `wanted`.
+
+    The result is parsed again because YAML features such as anchors can defeat an edit.
+    """
     try:
         text = decode_text(Path(source).read_bytes(), "strict")
         edited = with_keys(text.replace("\r\n", "\n"), changes)

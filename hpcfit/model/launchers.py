@@ -1,4 +1,4 @@
-"""Who starts a job's ranks. Other code asks a launcher for its traits, and never for its name."""
+"""Launchers start a job's ranks. Other code should test their attributes, never their names."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Launcher(NamedTuple):
         return not (self.task_per_rank or self.starter)
 
     def needs_rendezvous(self, nodes: int) -> bool:
-        """Whether the script must choose MASTER_ADDR and MASTER_PORT."""
+        """Return whether the batch script must choose MASTER_ADDR and MASTER_PORT."""
         return nodes > 1 or not self.starter or "MASTER_PORT" in self.starter.on_one_node
 
 
@@ -37,7 +37,7 @@ TORCHRUN = Launcher(
     starter=Starter(
         "torch.distributed.run",
         on_one_node="--nproc-per-node={processes} --standalone --local-addr=127.0.0.1",
-        # Static, since c10d hangs where a node's name does not match its address.
+        # Use a static rendezvous: c10d hangs if a node's name does not match its address.
         on_several_nodes="--nproc-per-node={processes} --nnodes={nodes} --node-rank=$SLURM_NODEID "
         "--master-addr=$MASTER_ADDR --master-port=$MASTER_PORT",
         # Without `--`, torchrun takes the script's --log or --n for an option of its own.

@@ -1,4 +1,4 @@
-"""Where to run: node.yaml."""
+"""The Node model (node.yaml), which describes where a job runs."""
 
 import os
 from pathlib import Path
@@ -144,7 +144,7 @@ class Node(Section):
 
     @property
     def vendor(self) -> str:
-        """`nvidia` or `amd`."""
+        """The GPU vendor, `nvidia` or `amd`. If it is not set, it is guessed from the model."""
         model = (self.gpu_model or "").lower()
         amd = any(sign in model for sign in ("amd", "radeon", "instinct", "mi1", "mi2", "mi3"))
         return self.gpu_vendor or ("amd" if amd else "nvidia")
@@ -167,7 +167,7 @@ class Node(Section):
 
 
 def preset_files() -> dict[str, Path]:
-    """Presets by name. Folders in HPCFIT_PRESETS, a site's own, come before the built-in ones."""
+    """Return the preset files by name. Those in HPCFIT_PRESETS folders override built-in ones."""
     own = [Path(folder) for folder in os.environ.get("HPCFIT_PRESETS", "").split(":") if folder]
     files = (file for folder in [PRESETS, *own[::-1]] for file in folder.glob("*.yaml"))
     return dict(sorted({file.stem.lower(): file for file in files}.items()))

@@ -1,4 +1,4 @@
-"""The Plan: how a job fits a node. The text, the JSON, the script and a run are views of it."""
+"""The Plan, which says how a job fits a node. The text, JSON, script and run derive from it."""
 
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
@@ -23,7 +23,7 @@ from hpcfit.records.plan import RequeueMode, TuneConfig
 
 JSON_VERSION = 1
 _Model = TypeVar("_Model", bound="_Frozen")
-# With their units, so that they mean the same in a Job.
+# These values carry their units, so that they keep their meaning when passed to a Job.
 _Bytes = Annotated[int, AfterValidator(InBytes.of), PlainSerializer(int)]
 _Seconds = Annotated[int, AfterValidator(InSeconds.of), PlainSerializer(int)]
 _Duration = Annotated[float, AfterValidator(InSeconds.of), PlainSerializer(float)]
@@ -33,43 +33,43 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def replace(self: _Model, **changes: Any) -> _Model:
-        """A validated copy with other values for some fields."""
+        """Return a validated copy with new values for some fields."""
         return type(self)(**{**dict(self), **changes})
 
 
 class Invocation(NamedTuple):
-    """What the job runs, with the plan's numbers in its placeholders.
+    """What the job runs, with the plan's numbers filled into its placeholders.
 
-    `{data}` has become a variable. A packed run's placeholders stay, for the slot runner.
+    `{data}` has become a variable. A packed run's placeholders are left for the slot runner.
     """
 
     command: Command | None
     python: tuple[Word, ...]
     env: dict[str, Word]
-    """The site's and the job's variables, each after those that it builds on."""
+    """The site's and the job's variables, each ordered after the variables that it refers to."""
     data_variables: tuple[str, ...]
-    """Those of them that build on the data's path, which is only known on the node."""
+    """The names in `env` that depend on the data's path, which is only known on the node."""
     run_variables: tuple[str, ...]
-    """Those of them that hold a packed run's placeholders."""
+    """The names in `env` whose values depend on a packed run's placeholders."""
     passes_workers: bool
     resume_args: tuple[Word, ...]
     uses_run_dir: bool
 
 
 class EarlierJob(NamedTuple):
-    """What `--resume` goes on from."""
+    """The state of the earlier job that `--resume` continues."""
 
     left: tuple[int, ...]
-    """The runs to start."""
+    """The indices of the runs that still have to be started."""
     begun: tuple[int, ...] = ()
-    """Those of them that have been started before."""
+    """The runs in `left` that have been started before."""
     first_job: str | None = None
     """The folder of the job that began the sweep."""
 
 
 class SlurmRequest(NamedTuple):
     directives: dict[str, str | bool]
-    """By long name."""
+    """The sbatch options, by long name."""
     srun_options: tuple[str, ...]
     is_array: bool
 
@@ -94,9 +94,9 @@ class Memory(_Frozen):
     whole_node: bool
     """The job takes all the node's memory, of which `available_bytes` is the safe part."""
     needs_bytes: dict[str, int]
-    """By use: processes, workers, batches, data and cache."""
+    """The bytes needed for each use: processes, workers, batches, data and cache."""
     cache_bytes: _Bytes
-    """What boost's store and `hpcfit.cache` may fill."""
+    """The memory that boost's store and `hpcfit.cache` may fill."""
 
 
 class Packing(_Frozen):
@@ -104,7 +104,7 @@ class Packing(_Frozen):
 
     runs: int
     limits: dict[str, int]
-    """How many at once each resource allows."""
+    """The number of simultaneous runs that each resource allows."""
     binding_limit: str
 
 
@@ -127,7 +127,7 @@ class Plan(_Frozen):
     invocation: InstanceOf[Invocation] = Field(exclude=True, repr=False)
     request: InstanceOf[SlurmRequest] = Field(exclude=True, repr=False)
     tuning: InstanceOf[TuneConfig] | None = Field(default=None, exclude=True, repr=False)
-    """Set in the short job that `hpcfit tune` starts."""
+    """This is set only in the short job that `hpcfit tune` starts."""
 
     format_version: int = JSON_VERSION
     name: str
@@ -159,10 +159,10 @@ class Plan(_Frozen):
 
     @property
     def resumed_runs(self) -> tuple[int, ...] | None:
-        """The runs to start, where they are not all."""
+        """The runs that a resumed job starts, or None if the job starts all of them."""
         return self.earlier.left if self.earlier else None
 
     @property
     def traits(self) -> Launcher:
-        """What its launcher does."""
+        """The Launcher object for `launcher`, whose attributes say how it starts the ranks."""
         return LAUNCHERS[self.launcher]

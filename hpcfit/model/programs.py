@@ -49,7 +49,10 @@ class Program(Section):
     )
 
     def ranks_in(self, command: Command) -> int | None:
-        """The ranks that this command starts on a node. None if the GPUs decide, or a variable."""
+        """Return how many ranks the command starts on a node.
+
+        Return None if that depends on the number of GPUs or on a variable.
+        """
         if devices := _value(command, self.devices_option):
             return None if "$" in devices else len(devices.strip("[](),").split(","))
         if number := _value(command, self.ranks_option):
@@ -70,7 +73,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
         "dataset_marker": "dataset.json",
         "remade_files": ("*.npy",),  # Before release 2.6 it unpacks each .npz.
         "first_run_alone": True,  # It writes splits_final.json, and may unpack the volumes.
-        "extra_workers": 0.5,  # For the validation after each epoch.
+        "extra_workers": 0.5,  # It keeps extra workers for the validation after each epoch.
         "pools": {"nnUNet_def_n_proc": 8},
     },
     "Ultralytics": {
@@ -92,7 +95,7 @@ def built_in_programs() -> dict[str, Program]:
 
 
 def _value(command: Command, option: str | None) -> str | None:
-    """The last value of an option, after `=` or in the next word."""
+    """Return the last value given for an option, either after `=` or as the next word."""
     value = None
     for word, following in zip(command.typed, (*command.typed[1:], None), strict=True):
         name, equals, rest = word.partition("=")
@@ -106,7 +109,10 @@ def has_option(command: Command, option: str) -> bool:
 
 
 def find_program(command: Command, own: Mapping[str, Program]) -> tuple[str, Program] | None:
-    """The site's programs come first, and replace those of the same name."""
+    """Return the name and description of the known program that a command starts, or None.
+
+    The site's programs (`own`) are tried first, and replace built-in ones of the same name.
+    """
     started = os.path.basename(command.typed[-len(command.words)])
     for name, program in {**own, **built_in_programs(), **own}.items():
         if started in program.commands or (program.flag and program.flag in command.typed):
@@ -119,7 +125,7 @@ class _ProgramsFile(Section):
 
 
 def site_programs() -> dict[str, Program]:
-    """Those in the file that HPCFIT_PROGRAMS names."""
+    """Return the programs defined in the file that HPCFIT_PROGRAMS names."""
     path = os.environ.get("HPCFIT_PROGRAMS")
     if not path:
         return {}

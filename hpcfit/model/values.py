@@ -1,4 +1,4 @@
-"""The kinds of value in node and job files, each accepted as people type it."""
+"""Value types of node and job files, which accept the forms that people usually type."""
 
 import math
 import os
@@ -16,15 +16,16 @@ from hpcfit.core.units import exact_size, parse_seconds, parse_size, parse_time,
 from hpcfit.model.launchers import LAUNCHERS
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# bash refuses a value for these, or ignores it.
+# bash refuses or ignores assignments to these variables.
 _SHELL_VARIABLES = (
     "UID EUID PPID GROUPS RANDOM SRANDOM SECONDS LINENO BASHPID BASHOPTS SHELLOPTS _".split()
 )
 
 
 def text(value: Any) -> str:
-    """A scalar as the text that a program will get."""
-    if type(value) is str and "\0" not in value:  # The usual case, and a sweep has many.
+    """Convert a scalar to the text that a program will receive."""
+    # This fast path matters because a sweep has many values.
+    if type(value) is str and "\0" not in value:
         return value
     if isinstance(value, bool):
         return str(value).lower()
@@ -45,7 +46,7 @@ def _filled(value: Any) -> str:
 
 
 def directive_text(value: Any) -> str:
-    """Text that an #SBATCH line can hold."""
+    """Return the value as text. Raise InputError if an #SBATCH line cannot hold it."""
     if unfit := re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029\\]", _filled(value)):
         raise InputError(f"a Slurm directive cannot hold {unfit[0]!r}", "remove that character")
     return text(value)
@@ -141,17 +142,17 @@ VariableName = Annotated[str, PlainValidator(_variable_name), _schema("string")]
 Count = Annotated[int, Field(ge=0, le=10**12), BeforeValidator(_count)]
 Positive = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_count)]
 Size = Annotated[int, PlainValidator(_size), PlainSerializer(exact_size), _schema("string")]
-"""Bytes."""
+"""A size, stored in bytes."""
 Time = Annotated[
     int, PlainValidator(_time), PlainSerializer(slurm_time), _schema("string", "integer")
 ]
-"""Seconds; a bare number is minutes and 0 is unlimited, as in Slurm."""
+"""A time limit, stored in seconds. As in Slurm, a bare number is minutes and 0 is unlimited."""
 Span = Annotated[int, PlainValidator(_span), PlainSerializer(slurm_time), _schema("string")]
-"""Seconds; needs a unit."""
+"""A duration, stored in seconds. The input must have a unit."""
 Seconds = Annotated[
     float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_seconds), _schema("string", "number")
 ]
-"""Seconds; a bare number is seconds."""
+"""A duration, stored in seconds. A bare number means seconds."""
 Cpus = Annotated[
     tuple[int, ...],
     PlainValidator(_cpus),

@@ -1,4 +1,4 @@
-"""Text in which only variables are not literal, and splitting a string into such words."""
+"""Split a command into words made of literal text and `$NAME` variables."""
 
 import os
 import re
@@ -28,7 +28,7 @@ class Variable(NamedTuple):
 
     name: str
     operator: str = ""
-    """`:-` or `-`, where there is a default."""
+    """This is `:-` or `-` if the variable has a default, and empty otherwise."""
     default: "Word" = ()
 
 
@@ -38,11 +38,11 @@ Word = tuple[str | Variable, ...]
 class SplitText(NamedTuple):
     words: tuple[Word, ...]
     patterns: tuple[str, ...] = ()
-    """The words that a shell would have matched against file names."""
+    """The words that a shell would have expanded as glob patterns."""
 
 
 def joined(pieces: Iterable[str | Variable]) -> Word:
-    """A word whose neighbouring texts are one."""
+    """Build a word from pieces, merging adjacent literal strings."""
     word: list[str | Variable] = []
     for piece in pieces:
         if word and isinstance(piece, str) and isinstance(word[-1], str):
@@ -69,7 +69,7 @@ def spelling(word: Word) -> str:
 
 
 def expand_here(word: Word) -> str | None:
-    """The word with this process's variables, or None if one of them is unset."""
+    """Expand a word with this process's environment. Return None if a variable is unset."""
     values = [piece if isinstance(piece, str) else _value_here(piece) for piece in word]
     return None if None in values else "".join(map(str, values))
 
@@ -81,21 +81,25 @@ def _value_here(variable: Variable) -> str | None:
 
 
 def with_variables(text: str) -> Word:
-    """Text in which `$NAME`, `${NAME}` and `${NAME:-default}` expand, and nothing else."""
+    """Parse text in which only `$NAME`, `${NAME}` and `${NAME:-default}` are expanded."""
     return _Scanner(text, shell=False).word(until="")
 
 
 def as_path(text: str) -> Word:
-    """A path, in which a leading `~` expands too."""
+    """Parse a path like `with_variables`, and also expand a leading `~`."""
     return with_variables(re.sub(r"^~(?=/|$)", "${HOME}", text))
 
 
 def split(command: str | Iterable[str]) -> SplitText:
-    """A list is literal. A string splits as in a shell, and other shell syntax is refused."""
+    """Split a command into words.
+
+    The items of a list are taken literally. A string is split as a shell would split it, but other
+    shell syntax is refused.
+    """
     if not isinstance(command, str):
         return SplitText(tuple(joined([word]) for word in command))
     scanner, words, patterns = _Scanner(command, shell=True), [], []
-    if _PLAIN_TEXT.fullmatch(command):  # As most long commands are.
+    if _PLAIN_TEXT.fullmatch(command):  # Most long commands need no scanning.
         return SplitText(tuple((word,) for word in command.split()))
     while scanner.find_word():
         words.append(scanner.word(until=_BLANK))
@@ -110,7 +114,10 @@ class _Scanner:
         self.saw_pattern = False
 
     def find_word(self) -> bool:
-        """Skip blanks and comments. A lone backslash is a continuation whose lines were joined."""
+        """Skip blanks and comments, and return whether a word follows.
+
+        A lone backslash is skipped too: it is left from a continuation whose lines were joined.
+        """
         skipped = _SKIPPED.match(self.text, self.at)
         self.at, self.saw_pattern = skipped.end() if skipped else self.at, False
         if self.text[self.at : self.at + 1] in tuple(_DASHES):
@@ -120,7 +127,7 @@ class _Scanner:
     def word(self, until: str, quoted: bool = False, depth: int = 0) -> Word:
         """Read up to one of the characters in `until`."""
         pieces: list[str | Variable] = []
-        braces = 0  # A default may hold a placeholder.
+        braces = 0  # Count nested braces, because a default may contain a {placeholder}.
         while self.at < len(self.text):
             char = self.text[self.at]
             if char in until and not braces:

@@ -10,7 +10,7 @@ import yaml
 
 class _OneLine(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        # Only double quotes can hold a line break without making one.
+        # Only double quotes can escape a line break and so keep the value on one line.
         style = None if data.isprintable() else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
@@ -22,7 +22,7 @@ _OneLine.add_representer(str, _OneLine.represent_str)
 
 
 def inline(value: Any, *, in_braces: bool = True) -> str:
-    """A value on one line. Inside braces, text with a comma needs quotes."""
+    """Format a value as one line of YAML. With `in_braces`, text with a comma is quoted."""
     flow = in_braces or isinstance(value, Mapping | list | tuple)
     options: dict[str, Any] = {"width": sys.maxsize, "allow_unicode": True, "sort_keys": False}
     text = yaml.dump([value], Dumper=_OneLine, default_flow_style=flow, **options)
@@ -30,7 +30,10 @@ def inline(value: Any, *, in_braces: bool = True) -> str:
 
 
 def as_yaml(keys: Mapping[Any, Any], comments: Mapping[str, str] | None = None) -> str:
-    """Sections on lines of their own, and lists on one. `comments` go behind top-level keys."""
+    """Format keys as YAML, with indented sections and one-line lists.
+
+    `comments` maps top-level keys to the comments that end their lines.
+    """
     lines = []
     for key, value in keys.items():
         comment = f"  # {comments[key]}" if comments and comments.get(key) else ""

@@ -1,1 +1,1 @@
-"""Node and Job to Plan, with no I/O."""
+"""The solver, which turns a Node and a Job into a Plan without doing any I/O."""

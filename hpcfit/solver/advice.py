@@ -19,7 +19,7 @@ from hpcfit.solver.shape import gpus_to_request
 
 
 def notes(plan: Plan) -> tuple[Note, ...]:
-    """Warnings first."""
+    """Return all notes for a plan, with the warnings first."""
     sources = (
         _cores,
         _gpus,
@@ -41,7 +41,7 @@ def notes(plan: Plan) -> tuple[Note, ...]:
 def _cores(plan: Plan) -> Iterator[Note]:
     threads = max(1, plan.workers) * plan.threads_per_worker
     measured = plan.job.measured
-    # Workers that were measured to wait keep only part of a core busy.
+    # A worker that was measured to wait on I/O keeps only part of a core busy.
     busy = (
         measured.batch_cpu_time / measured.batch_wall_time
         if measured.batch_cpu_time and measured.batch_wall_time

@@ -1,4 +1,4 @@
-"""Commands that will run, but probably not as they were meant."""
+"""Notes about commands that will run, but probably not as the user meant."""
 
 import re
 from collections.abc import Iterator

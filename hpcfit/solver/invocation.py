@@ -98,9 +98,10 @@ def _names_in(word: Word) -> set[str]:
 
 
 def _ordered(env: dict[str, Word]) -> dict[str, Word]:
-    """The file's order, except that a value waits for a later one that it names.
+    """Order the variables as in the file, but put each one after the variables it refers to.
 
-    It does not wait for one that extends its own inherited value, as `PATH: /x:$PATH` does.
+    The exception is a later variable that extends its own inherited value, as `PATH: /x:$PATH`
+    does. That one stays behind the variables that refer to it.
     """
     position = {name: at for at, name in enumerate(env)}
     extends = {name for name, word in env.items() if name in _names_in(word)}
@@ -117,7 +118,7 @@ def _ordered(env: dict[str, Word]) -> dict[str, Word]:
         order = TopologicalSorter({name: sorted(needs[name]) for name in env}).static_order()
         return {name: env[name] for name in order}
     except CycleError:
-        return env  # As in a shell, the first of a circle gets the inherited value.
+        return env  # As in a shell, the first variable of a cycle sees the inherited value.
 
 
 def _building_on(sources: set[str], env: dict[str, Word]) -> tuple[str, ...]:

@@ -8,11 +8,11 @@ from hpcfit.model.plan import Memory, Preload
 
 # Spec sheets overstate what Slurm gives out: a "512G" node may offer 480G.
 USABLE = 0.9
-# Guesses, until the job or `hpcfit tune` gives figures.
+# These guesses apply until the job or `hpcfit tune` gives real figures.
 PROCESS_MEMORY = 4 * GIB
 WORKER_MEMORY = 512 * MIB
 BATCH_MEMORY = 64 * MIB
-# The guesses may be low, so a cache that nobody sized leaves some of the free memory alone.
+# The guesses may be low, so a cache without `cache_size` takes only this share of free memory.
 CACHE_SHARE = 0.8
 
 
@@ -34,7 +34,10 @@ def process_memory(job: Job, available: int, processes: int) -> int:
 
 
 def _batches_in_flight(job: Job) -> int:
-    """For a GPU they are pinned, and torch rounds pinned memory up to a power of two."""
+    """Return the bytes that one worker's prefetched batches take.
+
+    Batches for a GPU are pinned, and torch rounds pinned memory up to a power of two.
+    """
     size = int(job.measured.batch_memory or BATCH_MEMORY)
     return job.prefetch_factor * (size if job.gpus_per_node == 0 else 1 << (size - 1).bit_length())
 
@@ -44,7 +47,7 @@ def worker_memory(job: Job) -> int:
 
 
 def set_aside(job: Job) -> int:
-    """Memory that the job has promised to data, whatever else needs it."""
+    """Return the memory that the job explicitly reserves for its cache and for data in RAM."""
     return (job.cache_size or 0) + ((job.data.size or 0) if job.data.preload == "ram" else 0)
 
 
@@ -87,7 +90,7 @@ def budget(
 
 
 def _misfit(needs: dict[str, int], available: int, shm: int) -> str | None:
-    """The arithmetic of what does not fit."""
+    """Return the sum that exceeds the job's memory or /dev/shm as text, or None if all fits."""
     shared = {use: needs[use] for use in ("batches", "data", "cache")}
     for parts, room, holder in ((needs, available, "the job has"), (shared, shm, "/dev/shm holds")):
         if sum(parts.values()) > room:

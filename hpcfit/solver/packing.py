@@ -46,13 +46,13 @@ def _core_limit(node: Node, job: Job, gpus: int, cores: int) -> int:
     if job.cores_per_process:
         one_a_gpu = min(gpus, node.cores // job.cores_per_process)
         return max(1, one_a_gpu, cores // job.cores_per_process)
-    # A GPU run wants a core for the trainer and one for loading, but no GPU stays idle for that.
+    # A GPU run should have two cores, for training and loading, unless that leaves a GPU idle.
     wanted = max(2 if gpus else 1, (job.workers or 1) * (job.threads_per_worker or 1))
     return max(1, min(gpus, cores), cores // wanted)
 
 
 def _memory_limit(job: Job, gpus: int, memory: int) -> int:
     each = process_memory(job, memory, 1) + (job.workers or 0) * worker_memory(job)
-    # A mere guess at a run's memory leaves no GPU idle either.
+    # If a run's memory is only a guess, still allow at least one run per GPU.
     least = 1 if job.memory_per_process else max(1, gpus)
     return max(least, (memory - set_aside(job)) // each)

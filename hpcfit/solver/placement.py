@@ -1,4 +1,4 @@
-"""The map of cores to GPUs on the described node."""
+"""Assign cores and GPUs to the processes on the described node."""
 
 from hpcfit.core.divide import Core, divide
 from hpcfit.model.node import Node
@@ -6,7 +6,7 @@ from hpcfit.model.plan import Placement
 
 
 def described_cores(node: Node) -> list[Core]:
-    """The node's cores. Without `numa`, they are numbered in order over equal domains."""
+    """Return the node's cores. Without `numa`, they are numbered in order over equal domains."""
     numa = node.numa
     if not numa:
         domains = max(node.sockets, min(node.cores, max(node.gpu_numa, default=0) + 1))
@@ -22,7 +22,10 @@ def described_cores(node: Node) -> list[Core]:
 def place(
     node: Node, gpus: int, processes: int, each: int, job_cores: int
 ) -> tuple[Placement, ...]:
-    """A job on part of a node is drawn on its first GPUs; Slurm may give it others."""
+    """Return the GPU and the cores of each process.
+
+    A job on part of a node is shown on the node's first GPUs, though Slurm may give it others.
+    """
     used = [process % gpus if gpus else None for process in range(processes)]
     gpu_numa_nodes = [
         node.gpu_numa[gpu] if node.gpu_numa and gpu is not None else None for gpu in used

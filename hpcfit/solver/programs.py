@@ -22,7 +22,7 @@ def known_program(node: Node, job: Job) -> tuple[str, Program] | tuple[None, Non
 
 
 def with_program(node: Node, job: Job, name: str, program: Program) -> Job:
-    """The job with the keys that follow from its program. Its own keys win."""
+    """Return the job with the settings that its program implies. The job's own keys win."""
     command, keys = parse_command(job.command or ""), dict[str, Any]()
     if program.starts_ranks and job.launcher in (None, NONE.name):
         keys |= {"launcher": NONE.name, **_shape(node, job, name, program)}

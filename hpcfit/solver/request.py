@@ -50,9 +50,9 @@ def slurm_request(
     if directives.get("gres") and own.get("gres"):
         own["gres"] = f"{directives['gres']},{own['gres']}"
     srun_options = (
-        # Slurm 22.05 and 23.02 do not pass the job's value on.
+        # In Slurm 22.05 and 23.02, srun does not inherit the job's --cpus-per-task.
         f"--cpus-per-task={cpus}",
-        # The runtime divides the whole mask; Slurm's own binding ignores where the GPUs are.
+        # Slurm's binding ignores where the GPUs are, so hpcfit's runtime divides the CPUs itself.
         "--cpu-bind=none",
         "--kill-on-bad-exit=1",
         "--export=ALL",
@@ -96,5 +96,5 @@ def _memory(node: Node, shape: Shape, cpus: int, asks_for_gpus: bool) -> Directi
 def _requeue(warning: int | None) -> Directives:
     if warning is None:
         return {}
-    # torchrun dies of USR1, so only the batch shell gets it.
+    # USR1 would kill torchrun, so `B:` sends it only to the batch shell.
     return {"requeue": True, "signal": f"B:USR1@{warning}"}

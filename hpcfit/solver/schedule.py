@@ -9,11 +9,11 @@ from hpcfit.records.plan import RequeueMode
 from hpcfit.records.variables import OF_A_RANK
 
 WARNING_SECONDS = 300
-MAX_WARNING_SECONDS = 65535  # Slurm keeps it in 16 bits.
+MAX_WARNING_SECONDS = 65535  # Slurm stores the warning time in 16 bits.
 
 
 def time_limit(node: Node, job: Job) -> int | None:
-    # The site's limit is that of its own partition and QOS.
+    # The site's `max_time` applies only to the site's own partition and QOS.
     moved = job.partition not in (None, node.site.partition) and node.site.partition
     most = None if moved or job.qos not in (None, node.site.qos) else node.site.max_time or None
     if job.time is None:
@@ -59,6 +59,7 @@ def launcher(node: Node, job: Job, ranks: int) -> Launcher:
             cause = "Lightning requeues only under the srun launcher"
             raise InputError(cause, "set `launcher: srun`, or leave it out", key="launcher")
         return own or SRUN
-    if not own and ranks == 1 and job.env.keys() & set(OF_A_RANK):  # torchrun would overwrite them.
+    # torchrun would overwrite the rank variables that the job sets in `env`.
+    if not own and ranks == 1 and job.env.keys() & set(OF_A_RANK):
         return SRUN
     return own or LAUNCHERS[node.site.launcher or TORCHRUN.name]

@@ -79,7 +79,7 @@ def _gpus(node: Node, job: Job, runs_per_node: int) -> int:
 
 
 def gpus_to_request(node: Node, gpus: int) -> int:
-    """The GPUs to ask Slurm for, where the site does not give out just the ones in use."""
+    """Return how many GPUs to ask Slurm for, rounded up to a number that the site gives out."""
     if node.site.whole_nodes and gpus:
         return node.gpus
     return min((allowed for allowed in node.site.gpu_counts if allowed >= gpus), default=gpus)

@@ -1,4 +1,4 @@
-"""Node and Job to Plan."""
+"""The solver's entry point, which turns a Node and a Job into a Plan."""
 
 import re
 from contextlib import suppress
@@ -33,7 +33,7 @@ def solve(node: Node, job: Job, earlier: EarlierJob | None = None) -> Plan:
 
 
 def revised(plan: Plan, **keys: Any) -> Plan:
-    """The same runs on the same shape, with other values for some of the job's keys."""
+    """Return a plan for the same runs and shape, with new values for some of the job's keys."""
     runs = plan.job.run_count if plan.resumed_runs is None else len(plan.resumed_runs)
     job = plan.job.replace(name=plan.name, **keys)
     kept = ("asked", "earlier", "notes", "memory", "preload", "tuning")
@@ -41,7 +41,7 @@ def revised(plan: Plan, **keys: Any) -> Plan:
 
 
 def _fewer_runs(whole: Plan, runs: int) -> Plan:
-    """The same runs on the fewest GPUs whose share of the memory still holds their data."""
+    """Plan a sweep's remaining runs on the fewest GPUs whose memory share still holds the data."""
     # Fewer runs must not mean more workers: seeded augmentations depend on their number.
     job = whole.job.replace(workers=whole.workers, threads_per_worker=whole.threads_per_worker)
     for gpus in (whole.job.gpus_per_node, *range(runs + 1, whole.gpus_per_node)):

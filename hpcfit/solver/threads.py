@@ -1,4 +1,4 @@
-"""A process's cores, split into workers and threads, and the variables that hold pools to it."""
+"""Split a process's cores into workers and threads, and set the thread pool limits to match."""
 
 from typing import NamedTuple
 
@@ -64,18 +64,18 @@ def _dali(job: Job, cores: int, gpu: bool) -> Split:
 
 
 def loader_threads(job: Job, split: Split) -> int:
-    """The size of the libraries' pools. DALI's threads are the pipeline's own."""
+    """Return the size of the libraries' thread pools. With DALI it is 1: DALI has its own pool."""
     return 1 if job.loader == "dali" else split.threads
 
 
 def limits(job: Job, split: Split, cores: int) -> dict[str, str]:
-    """The variables that must be set before Python starts."""
+    """Return the environment variables that must be set before Python starts."""
     pools = pool_limits(cores, split.workers, split.trainer_threads, loader_threads(job, split))
     return pools | {variables.WORKERS: str(split.workers), variables.THREADS: str(split.threads)}
 
 
 def other_splits(cores: int, workers: int) -> list[tuple[int, int]]:
-    """Workers and threads that would fill the same cores."""
+    """Return other (workers, threads) pairs that would fill the same cores."""
     default = default_workers(cores, gpu=True)
     counts = {default, *(cores // threads for threads in (2, 3, 4, 6))} - {0, workers}
     return [(each, cores // each) for each in sorted(counts, reverse=True) if each <= default]

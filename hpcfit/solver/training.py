@@ -14,7 +14,7 @@ from hpcfit.model.plan import Plan, Timing
 
 _BF16 = r"a\d{1,4}g?|a\d+x|l\d{1,2}s?|g?[hb]\d{2,3}|mi[1-9]\d\d[ax]?|rtx[3-5]0[5-9]0|ada|blackwell"
 _FP16 = r"v100s?|t4|rtx(20\d\d|[4-68]000)|titanrtx|titanv"
-# A smaller loss than this is within the noise of a measurement.
+# A slowdown below this factor is within the noise of a measurement.
 _SLOWER = 1.05
 
 
@@ -81,7 +81,7 @@ def feeding_notes(plan: Plan) -> Iterator[Note]:
         yield Note("enough-cores", "info", f"{text} Caching would not make it faster.")
 
     if plan.preload.mode != "off":
-        return  # tune timed the copy, which says nothing of the original.
+        return  # tune timed the preloaded copy, which says nothing about reading the original.
     waiting = 1 - cpu / wall if wall else 0
     share = f"Loading waits on I/O for {waiting:.0%} of its time"
     if waiting < 0.25:
@@ -96,7 +96,7 @@ def feeding_notes(plan: Plan) -> Iterator[Note]:
 
 
 def mixed_precision(gpu_model: str) -> str | None:
-    """bf16 from Ampere and MI100 on, fp16 for Volta and Turing, None for others."""
+    """Return "bf16" from Ampere and MI100 on, "fp16" for Volta and Turing, and otherwise None."""
     text = re.sub(r"(rtx|titan)[\s_-]+(?=\d|rtx|v\b)", r"\1", gpu_model.lower())
     words = re.split(r"[^a-z0-9]+", text)
     for name, pattern in (("bf16", _BF16), ("fp16", _FP16)):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from hpcfit.check.bash.text import BATCH_RANK, SOMETHING, TASK_RANK, UNKNOWN, UNSET
 
-# A value that is not known is the marker that says why.
+# An unknown number is represented by a marker string, which says why it is unknown.
 Number = int | str
 
 _TOKEN = re.compile(r"\w+#?\w*|[\ue000-\ue1ff]+|\*\*|<<|>>|&&|\|\||\+\+|--|[-+*/%<>=!]=|\S")
@@ -118,7 +118,7 @@ class _Expression:
 
 
 def calculate(text: str, get: Callable[[str], str], put: Callable[[str, str], None]) -> Number:
-    """The value of an expression, which reads and assigns variables with `get` and `put`."""
+    """Evaluate an expression, reading variables with `get` and assigning them with `put`."""
     expression = _Expression(text, get, put)
     value = expression.sequence()
     return _why_unknown(text.replace(BATCH_RANK, UNKNOWN)) if expression.tokens else value

@@ -18,8 +18,9 @@ class Builtins(Flow):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.traps: dict[str, Text] = {}
-        self.files: dict[str, Text] = {}  # what the script wrote, in case it runs that
-        self.replaced = False  # by `exec`
+        # The files that the script wrote are kept, in case it runs one later.
+        self.files: dict[str, Text] = {}
+        self.replaced = False  # True once `exec` has replaced the shell.
         self.calling: list[str] = []
         self.locals: list[dict[str, Value | None]] = []
 
@@ -60,7 +61,7 @@ class Builtins(Flow):
                         self.state.put(name, field.cut(len(name) + 1))
                     self._apply(flags, name)
         if "f" in flags and builtin != "export":
-            # Functions are visible in every inner shell here, so printing them can be left out.
+            # Inner shells see all functions in this model, so `declare -f` may print a no-op.
             self.output.append(at(0, ":\n"))
 
     def _localise(self, builtin: str, flags: str, name: str) -> bool:
@@ -79,7 +80,7 @@ class Builtins(Flow):
             (self.state.exported.discard if "n" in flags else self.state.exported.add)(name)
 
     def builtin(self, name: str, words: Sequence[Text]) -> bool:
-        """Apply a builtin, and say whether it was one."""
+        """Apply the builtin `name`. Return False if it is not a builtin that is handled here."""
         state, texts = self.state, [word.text for word in words]
         if name in ("exit", "return", "break", "continue"):
             state.leaving = name

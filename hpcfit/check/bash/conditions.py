@@ -1,4 +1,4 @@
-"""`test`, `[` and `[[`: true, false, or None where that cannot be known."""
+"""Evaluate `test`, `[` and `[[` to True or False, or to None if the result cannot be known."""
 
 import operator
 

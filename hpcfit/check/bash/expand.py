@@ -28,7 +28,10 @@ _CHOICES = re.compile(r"([^{}]*)\{([^{},]*,[^{}]*)\}([^{}]*)")
 
 
 def assigned(word: Word) -> tuple[str, str, Word] | None:
-    """The name, the operator (`=`, `+=`, or `[` for an element) and the rest of an assignment."""
+    """Split an assignment into its name, operator and value, or return None for another word.
+
+    The operator is `=`, `+=`, or `[` for an array element.
+    """
     first = word[0]
     if isinstance(first, Literal) and not first.quoted:
         match = _ASSIGNMENT.match(first.text.text)
@@ -56,7 +59,7 @@ def sequence(first: int, last: int, step: int = 1) -> list[str]:
 
 
 def _edit(text: str, operator: str, operand: str) -> str | None:
-    """`${text operator operand}`, for the operators that change a string."""
+    """Apply a string operator, as in `${name%suffix}`. Return None if the result is unknown."""
     if len(text) + len(operand) > 200:
         return None
     old, _, new = operand.partition("/")
@@ -78,7 +81,7 @@ class Expander(ABC):
 
     @abstractmethod
     def output_of(self, source: Text) -> Text:
-        """What a command substitution prints."""
+        """Return what a command substitution prints."""
 
     def calculate(self, expression: str, line: int) -> Number:
         def put(name: str, value: str) -> None:
@@ -88,7 +91,7 @@ class Expander(ABC):
         return calculate(expression, lambda name: self.state.get(name).text[:100], put)
 
     def string(self, word: Word) -> Text:
-        """A word that is not split, as in an assignment."""
+        """Expand a word without splitting it, as in an assignment."""
         return join(join(self._values(part), " ") for part in word)
 
     def fields(self, words: list[Word]) -> list[Text]:
@@ -138,7 +141,10 @@ class Expander(ABC):
         return values
 
     def _lookup(self, part: Parameter) -> Value | None:
-        """None if the script does not set it, although whoever submits it might."""
+        """Return a parameter's value, or None if the script does not set it.
+
+        None does not mean unset, because whoever submits the script might set it.
+        """
         name, arguments = part.name, self.state.arguments
         if name == "0":
             return (self.state.name,)
@@ -169,7 +175,8 @@ class Expander(ABC):
         subscript = plain(part.subscript or ()) or part.name
         if part.operator[-1:] in ("-", "=", "+", "?"):
             return self._defaulted(part, found)
-        if part.prefix == "!":  # A list of names, or an indirect value.
+        # `${!…}` is a list of names or an indirect value, and neither is tracked.
+        if part.prefix == "!":
             return (at(0, SOMETHING),) if part.operator == "@" else ANYTHING
         if found is None:
             return ANYTHING
@@ -201,10 +208,14 @@ class Expander(ABC):
         return at(item.line, UNKNOWN if edited is None else edited)
 
     def _defaulted(self, part: Parameter, found: Value | None) -> Value:
-        """The script is read as plainly submitted: what it does not set takes its default."""
+        """Expand `${name:-word}` and the related forms with `=`, `+` and `?`.
+
+        A variable that the script does not set is assumed to be unset, so it takes its default.
+        """
         sign, text = part.operator[-1], join(found or ()).text
         if sign == "+" and part.name.startswith(PRIVATE_PREFIX):
-            return (EMPTY,)  # hpcfit's runtime only wraps the words that follow.
+            # This prefix from hpcfit's runtime only wraps the command after it, so drop it.
+            return (EMPTY,)
         missing = is_empty(text)
         if missing and found and not part.operator.startswith(":") and not UNSET.search(text):
             missing = False

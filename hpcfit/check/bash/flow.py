@@ -1,4 +1,4 @@
-"""Follow a script's control flow. Where a condition is unknown, both ways are followed."""
+"""Follow a script's control flow. If a condition is unknown, follow both branches."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -25,10 +25,13 @@ class Flow(Expander):
         self.calls: list[Call] = []
         self.output: list[Text] = []
         self.stdin: Text | None = None
-        self.starts: list[int] = []  # the lines that started the running statements, since setup
+        # The first line of the running statement in each open block. A setup command resets them to
+        # 0.
+        self.starts: list[int] = []
         self._parsed: dict[Text, Statement] = {}
         self._background_jobs = 0
-        self._departed: list[State] = []  # ways that left by break, continue or return
+        # These are the states of branches that left by break, continue or return.
+        self._departed: list[State] = []
 
     @abstractmethod
     def simple(self, command: ShellCommand) -> Status: ...
@@ -54,7 +57,7 @@ class Flow(Expander):
 
     @contextmanager
     def rejoining(self, keyword: str) -> Iterator[None]:
-        """Where the ways that may have left by this keyword come back."""
+        """After the block, merge back in the branches that left it by `keyword`."""
         start = len(self._departed)
         yield
         departed, self._departed[start:] = self._departed[start:], []
@@ -173,13 +176,16 @@ class Flow(Expander):
         )
 
     def _iterate(self, body: Action) -> bool:
-        """Run a loop's body once, and say whether the loop goes on."""
+        """Run a loop's body once, and return whether the loop continues."""
         with self.rejoining("continue"):
             body()
         return not self.state.leaving
 
     def _repeat(self, body: Action) -> None:
-        """Any number of rounds: the first only finds the variables that change between them."""
+        """Follow a loop with an unknown number of iterations.
+
+        The body runs twice. The first pass only finds the variables that change between iterations.
+        """
         outer, self.context = self.context, self.context._replace(repeated=True)
         calls = len(self.calls)
         for _ in range(2):
@@ -201,7 +207,7 @@ class Flow(Expander):
                 return
             if goes_on is None or (rounds and before == self.state.variables):
                 break
-        # A loop that polls holds the script as `wait` does.
+        # A polling loop keeps the script alive as `wait` does, so record it as a `wait`.
         self.calls.insert(calls, Call((at(0, "wait"),), self.context, {}))
         self._repeat(round_)
 

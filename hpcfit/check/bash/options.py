@@ -13,7 +13,10 @@ class Option(NamedTuple):
 
 
 class Grammar(NamedTuple):
-    """The options that take a value, and the long names of letters. Others are switches."""
+    """A program's options: those that take a value, their aliases, and the known switches.
+
+    An option that is not listed is treated as a switch.
+    """
 
     valued: frozenset[str]
     aliases: Mapping[str, str]
@@ -24,14 +27,14 @@ class Grammar(NamedTuple):
         if name not in self.valued and name not in self.switches and name not in self.aliases:
             spellings = (*self.valued, *self.aliases, *self.switches)
             longer = {self.aliases.get(each, each) for each in spellings if each.startswith(name)}
-            # Not every switch is listed, so one that fits does not make a valued option ambiguous.
+            # Not every switch is listed, so prefer a valued option when an abbreviation fits both.
             longer = longer & self.valued or longer
             name = longer.pop() if len(longer) == 1 else name
         return self.aliases.get(name, name)
 
 
 def grammar(valued: str, switches: str = "") -> Grammar:
-    """Each is a list of `name` or `alias/name`."""
+    """Build a Grammar from two space-separated lists of `name` or `alias/name`."""
     entries = [entry.split("/") for entry in f"{valued} {switches}".split()]
     return Grammar(
         frozenset(entry.split("/")[-1] for entry in valued.split()),
@@ -43,10 +46,10 @@ def grammar(valued: str, switches: str = "") -> Grammar:
 class Options(NamedTuple):
     given: tuple[Option, ...] = ()
     rest: tuple[Text, ...] = ()
-    open: bool = False  # An unknown word may hold more options.
+    open: bool = False  # True if a word with an unknown value may hold more options.
 
     def get(self, *names: str) -> Option | None:
-        """The last one wins."""
+        """Return the last given option that has one of these names, or None."""
         return next((option for option in self.given[::-1] if option.name in names), None)
 
     def text(self, *names: str) -> str | None:
@@ -59,7 +62,7 @@ class Options(NamedTuple):
 
 
 def read_options(words: Sequence[Text], rules: Grammar, *, guess: bool = False) -> Options:
-    """Read up to the first operand. With `guess`, an unlisted option may take a value too."""
+    """Read options up to the first operand. With `guess`, unlisted ones may take a value too."""
     given: list[Option] = []
     rest, is_open = list(words[::-1]), False
     while rest and (rest[-1].text.startswith("-") or rest[-1].anything) and rest[-1].text != "-":

@@ -14,7 +14,7 @@ _KEYWORD = re.compile(
     r"(?:if|then|elif|else|fi|do|done|while|until|for|select|case|esac|function|time(?: -p)?"
     r"|[{}!]|\[\[)(?=[\s;&|<>()]|\Z)"
 )
-# As redirections, `<project>` and `<your options>` would be a mistake; `<in >out` is none.
+# `<project>` and `<your options>` are template placeholders, but `<in >out` is two redirections.
 _PLACEHOLDER = re.compile(r"<[A-Za-z][\w ./@-]{0,80}(?<! )>(?![\w>&$\"'])")
 _COMMENT = re.compile(r"#.*")
 _CONTINUATIONS = ("then", "elif", "else", "fi", "do", "done", "esac", "}")
@@ -40,10 +40,11 @@ class Outline(WordScanner):
         self.commands: list[ShellCommand] = []
         self.comments: list[Text] = []
         self.placeholders: list[Text] = []
-        self.line_starts: dict[int, int] = {}  # the index of each line's first token, and that line
+        # Maps the index of each line's first token to that line's number.
+        self.line_starts: dict[int, int] = {}
         self._documents: list[tuple[ShellCommand, Word, bool]] = []
         self._expects_pattern = False
-        # Shared with nested scanners: telling `$((` from `$( (` may scan the same text twice.
+        # Nested scanners share this counter, since telling `$((` from `$( (` may scan text twice.
         self._effort = effort or [0]
 
     def _spend(self) -> None:
@@ -158,7 +159,7 @@ class Outline(WordScanner):
     def _simple(self) -> None:
         command = ShellCommand(self.line)
         self._words(command)
-        # Without words, these are the redirections of the compound command before them.
+        # Redirections without any words belong to the compound command before them.
         if command.words or not self.tokens or self.tokens[-1] not in _CLOSERS:
             self._add(command)
 

@@ -1,17 +1,17 @@
-"""What one shell knows at one point of a script."""
+"""The state of one shell at one point of a script."""
 
 from dataclasses import dataclass, field, replace
 
 from hpcfit.check.bash.syntax import Statement
 from hpcfit.check.bash.text import EMPTY, TASK_RANK, UNKNOWN, Text, Unreadable, at
 
-# A scalar is an array of one, and a variable that is known to be unset an array of none.
+# A scalar is an array of one item. A variable that is known to be unset is an empty array.
 Value = tuple[Text, ...]
 ANYTHING: Value = (at(0, UNKNOWN),)
 
 
 class Budget:
-    """Bounds all the work on one script, whatever loops, recurses or doubles in it."""
+    """Limits the total work on one script, despite loops, recursion or values that keep growing."""
 
     def __init__(self) -> None:
         self.left = 60_000.0
@@ -27,12 +27,13 @@ class State:
     variables: dict[str, Value] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
     functions: dict[str, Statement] = field(default_factory=dict)
-    arguments: Value | None = None  # None: those given to sbatch
-    name: Text = ANYTHING[0]  # $0
+    arguments: Value | None = None  # None stands for the unknown arguments given to sbatch.
+    name: Text = ANYTHING[0]  # This is the value of $0.
     exports_all: bool = False
-    sourced: bool = False  # A file that was not read may have set any variable.
-    tested_rank: bool = False  # From here on, tasks may take different ways.
-    leaving: str = ""  # break, continue, return or exit
+    sourced: bool = False  # True if unread code, such as a sourced file, may have set any variable.
+    # True once the script has tested a task's rank, so tasks may take different branches.
+    tested_rank: bool = False
+    leaving: str = ""  # This is the pending break, continue, return or exit, if any.
 
     def copy(self) -> "State":
         return replace(
@@ -73,7 +74,7 @@ def _common(first: Value | None, second: Value | None) -> Value:
 
 
 def merge(first: State, second: State) -> State:
-    """What holds whichever of two ways the script took."""
+    """Return the state that holds whichever of two branches the script took."""
     return State(
         {
             name: _common(first.variables.get(name), second.variables.get(name))

@@ -9,12 +9,15 @@ _END = ""
 
 
 class Statement(NamedTuple):
-    """`kind` is an operator, a keyword, or simple, block, subshell, function or pattern."""
+    """A node of the syntax tree.
+
+    `kind` is an operator, a keyword, "simple", "block", "subshell", "function" or "pattern".
+    """
 
     kind: str
     children: "tuple[Statement, ...]" = ()
     command: ShellCommand = ShellCommand(0)
-    line: int = 0  # if it starts a line of the file
+    line: int = 0  # This is 0 unless the statement starts a line of the file.
 
 
 def parse(outline: Outline, *, whole_file: bool = False) -> Statement:
@@ -42,7 +45,7 @@ class _Parser:
         return self.commands[int(token[1:])]
 
     def block(self, *ends: str) -> Statement:
-        """Statements up to one of `ends`, which is not taken."""
+        """Parse statements up to one of the tokens in `ends`, without consuming that token."""
         statements = []
         while self.tokens[self.at] not in ends:
             line = self.line_starts.get(self.at, 0)

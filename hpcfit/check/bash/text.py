@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 # Markers are private-use characters, so they travel through any string operation.
-UNKNOWN = "\ue000"  # anything: empty, one word or several
-SOMETHING = "\ue001"  # one word, such as a job id
-BATCH_RANK = "\ue002"  # a rank as the batch shell sees it: always 0
-TASK_RANK = "\ue003"  # differs from task to task
-OWN_HOST = "\ue004"  # the host of whichever task asks
-FIRST_UNSET = 0xE100  # from here on, one marker for each Slurm variable that is not set
+UNKNOWN = "\ue000"  # Stands for anything: no word, one word or several.
+SOMETHING = "\ue001"  # Stands for exactly one word, such as a job id.
+BATCH_RANK = "\ue002"  # Stands for a rank as the batch shell sees it, which is always 0.
+TASK_RANK = "\ue003"  # Stands for a value that differs from task to task.
+OWN_HOST = "\ue004"  # Stands for the host name of the task that expands it.
+FIRST_UNSET = 0xE100  # Each unset Slurm variable has its own marker, from this code point on.
 
 MARKER = re.compile("[\ue000-\ue1ff]")
 UNSET = re.compile("[\ue100-\ue1ff]")
@@ -21,7 +21,10 @@ class Unreadable(Exception):
 
 
 class Text(NamedTuple):
-    """`lines` holds chr(line) for each character. Line 0 is what Slurm supplies."""
+    """A string with the source line of each character.
+
+    `lines` holds chr(line) for each character. Line 0 marks text that Slurm supplies.
+    """
 
     text: str
     lines: str

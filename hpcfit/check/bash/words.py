@@ -51,7 +51,7 @@ WORD_ENDS = " \t\n|&;<>()"
 
 
 def plain(word: Word) -> str | None:
-    """The text of a word that has no quoting or expansion."""
+    """Return a word's text, or None if the word has any quoting or expansion."""
     if len(word) == 1 and isinstance(word[0], Literal) and not word[0].quoted:
         return word[0].text.text
     return None
@@ -97,7 +97,7 @@ class WordScanner(ABC):
         if last == "=" and self.skip("("):
             return (*parts, self._array())
         if last in "?*+@!" and self.position - start > (last == "!") and self.skip("("):
-            self.enclosed(")")  # An extended glob.
+            self.enclosed(")")  # Skip an extended glob, such as `@(a|b)`.
             return (Literal(at(self.line, UNKNOWN), False), *self.parts(WORD_ENDS))
         return parts
 
@@ -115,7 +115,10 @@ class WordScanner(ABC):
         return parts
 
     def parts(self, ends: str, quoted: bool = False) -> Word:
-        """Scan up to one of `ends`. With none, scan a here-document's body."""
+        """Scan up to one of the characters in `ends`.
+
+        If it is empty, scan a here-document's body.
+        """
         parts: list[Part] = []
         opener, depth, run = _CLOSERS.get(ends), 0, self.position
         while self.position < len(self.text):
@@ -157,7 +160,10 @@ class WordScanner(ABC):
         return () if escaped.text == "\n" else (Literal(escaped, True),)
 
     def arithmetic(self) -> Word | None:
-        """The inside of `((…))`, if that starts here and is not two nested subshells."""
+        """Scan `((…))` and return its inside, or None if no arithmetic expression starts here.
+
+        Two nested subshells also start with `((`, and give None.
+        """
         start = self.position
         if self.skip("(("):
             expression = self.enclosed(")", True)
@@ -178,7 +184,7 @@ class WordScanner(ABC):
             return (Substitution(self.source.cut(start, self.position - 1), quoted),)
         if self.skip("{"):
             head = _BRACED.match(self.text, self.position)
-            assert head  # Every group is optional.
+            assert head  # The pattern always matches, because every group is optional.
             self.position = head.end()
             subscript = self.enclosed("]") if self.skip("[") else None
             operator = self.take(_OPERATOR)

@@ -1,4 +1,4 @@
-"""The rules, which register themselves on import. Repairs are tried in that order."""
+"""The rules register themselves on import. Repairs are tried in the order of registration."""
 
 from hpcfit.check.rules import (  # noqa: F401
     copying,

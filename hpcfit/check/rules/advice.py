@@ -1,4 +1,4 @@
-"""What several rules weigh or advise alike. A fix names all that must change along with it."""
+"""Tests and advice that several rules share. Each fix names everything that must change."""
 
 import re
 
@@ -23,14 +23,14 @@ _LOOPBACK = re.compile(r"localhost(\.localdomain)?|127(\.\d+){3}|0\.0\.0\.0|\[?:
 
 
 def is_harmless(option: Option, flaw: str) -> bool:
-    """Whether the job runs the same with this flaw in the option's value."""
+    """Return whether the job runs the same despite this flaw in the option's value."""
     if option.name in ("output", "error"):
         return flaw not in option.value.text.rpartition("/")[0] and "/" not in flaw
     return option.name in COSMETIC
 
 
 def limit_seconds(options: Options, name: str = "time") -> int:
-    """0 if there is no limit, or it is not known."""
+    """Return a time limit in seconds, or 0 if there is none or it is not known."""
     try:
         return parse_time(options.text(name) or "0")
     except InputError:
@@ -42,7 +42,7 @@ def is_own_host(place: Option) -> bool:
 
 
 def srun_drops_cpus(script: Script) -> bool:
-    """Whether srun may fail to inherit --cpus-per-task."""
+    """Return whether this Slurm release's srun may fail to inherit --cpus-per-task."""
     release = script.cluster.release
     return not release or (22, 5) <= release < (23, 11)
 
@@ -63,7 +63,10 @@ def srun_in_front(script: Script, *, once_per_node: bool = False) -> str:
 
 
 def rendezvous_options(training: TrainingCall, nodes: int) -> str:
-    """What a launcher lacks to join that many nodes. c10d needs no node ranks."""
+    """Return the options that a launcher needs to join `nodes` nodes.
+
+    The options use the c10d backend, because it needs no node ranks.
+    """
     launcher = training.launcher
     assert launcher
     has_address = launcher.address and not is_own_host(launcher.address)
@@ -88,13 +91,13 @@ def thread_limit(training: TrainingCall) -> Option | None:
 def is_uncapped(training: TrainingCall) -> bool:
     if training.call.env_open or any(limit in training.call.env for limit in LIMITS):
         return False
-    # accelerate always sets OMP_NUM_THREADS, and torchrun does for several processes.
+    # accelerate always sets OMP_NUM_THREADS, and torchrun sets it if it starts several processes.
     name = training.launcher.name if training.launcher else ""
     return not (name == "accelerate" or (name == "torchrun" and training.processes != 1))
 
 
 def smaller_shares(training: TrainingCall, ranks: int) -> str:
-    """What must shrink when the same CPUs go to more ranks."""
+    """Return advice on the workers and threads to use once `ranks` ranks share the same CPUs."""
     if not training.cpus:
         return ""
     each, limit, parts = max(1, training.cpus // ranks), thread_limit(training), []

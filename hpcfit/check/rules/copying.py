@@ -1,4 +1,4 @@
-"""What editors, web pages and templates leave in a script."""
+"""Rules for what editors, web pages and templates leave behind in a script."""
 
 import re
 
@@ -19,7 +19,7 @@ _SUSPECT = re.compile(f"[{_DASHES}{_SPACES}{_INVISIBLE}‘“”„]")
 _PASTED = re.compile(
     r"""(?P<kept>"[^"]*"|'[^']*'|(?<![^ \t])#(?!SBATCH).*)"""
     rf"|(?P<space>[{_SPACES}])"
-    # Inside emoji and in some scripts' words, joiners belong.
+    # Joiners are legitimate inside emoji and some languages' words, so match only next to ASCII.
     rf"|(?P<invisible>(?<![^ -~])[{_INVISIBLE}]|[{_INVISIBLE}](?![^ -~]))"
     r"|(?P<quote>[“”„][^“”\"]*[“”\"]|‘[^’']*’)"
     rf"|(?<!\S)(?P<dash>[-{_DASHES}]{{1,3}})(?P<name>[A-Za-z][-\w{_DASHES}]*)"
@@ -74,7 +74,7 @@ def crlf_line_endings(script: Script) -> Faults:
 
 
 def _typed(found: re.Match[str]) -> str:
-    """What the author typed, before a word processor improved it."""
+    """Return the plain characters that the author typed before a word processor replaced them."""
     if found["quote"]:
         mark = "'" if found[0][0] == "‘" else '"'
         return mark + found[0][1:-1] + mark
@@ -87,7 +87,7 @@ def _typed(found: re.Match[str]) -> str:
 
 
 def _suspect_lines(script: Script) -> set[int]:
-    """Lines with such a character outside quotes, comments and messages."""
+    """Return the lines with a suspect character outside quotes, comments and printed messages."""
     lines = {line for line in script.directives.words if _SUSPECT.search(script.rows[line - 1])}
     for command in script.outline.commands:
         if command.words and plain(command.words[0]) in ("echo", "printf", ":"):
@@ -118,7 +118,7 @@ def pasted_character(script: Script) -> Faults:
         what = _NAMES.get(
             first.lastgroup or "", f"a typographic {'dash' if first['dash'] else 'quote'}"
         )
-        # Outside a directive, one dash before a word may have been one or two: `tar –xzf`.
+        # Outside a directive, a typographic dash before a word may stand for - or --: `tar –xzf`.
         unsure = any(len(each["dash"] or "") == 1 and len(each["name"]) > 1 for each in pasted)
         yield Fault(
             line,

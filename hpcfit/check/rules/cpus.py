@@ -1,4 +1,4 @@
-"""Loader workers, and the CPUs that a job asks for and its steps get."""
+"""Rules for loader workers, and for the CPUs that a job asks for and its steps get."""
 
 from hpcfit.check.bash.text import UNKNOWN
 from hpcfit.check.edits import relying_on, substitute
@@ -17,7 +17,7 @@ from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.divide import default_workers
 from hpcfit.core.words import count
 
-_CPUS_PER_GPU = 8  # to advise for a node that is not described
+_CPUS_PER_GPU = 8  # The advice uses this number if the node is not described.
 
 
 def cpus_in_words(script: Script, cpus: int) -> str:
@@ -83,7 +83,7 @@ def srun_cpus_not_forwarded(script: Script) -> Faults:
     cpus = request.options.number("cpus-per-task") or 1
     if not option or cpus == 1 or not srun_drops_cpus(script):
         return
-    # The fix reads a variable that is set only if sbatch itself reads this directive.
+    # The fix uses $SLURM_CPUS_PER_TASK, which is set only if sbatch really reads this directive.
     is_read = option.line < script.directives.first_command
     for call in script.programs:
         step = call.context.step
@@ -91,7 +91,7 @@ def srun_cpus_not_forwarded(script: Script) -> Faults:
             continue
         if step.options.open or step.options.get("cpus-per-task", "cpus-per-gpu", "tres-per-task"):
             continue
-        # Unbound, or bound by hand, the tasks have the job's CPUs whatever srun believes.
+        # Tasks that are unbound or bound by hand get the job's CPUs, whatever srun's count is.
         variable = step.env.get("SLURM_CPU_BIND")
         binding = step.options.text("cpu-bind") or (variable.text if variable else "")
         unbound = any(sign in binding for sign in ("no", "mask", "map", UNKNOWN))
@@ -108,7 +108,7 @@ def srun_cpus_not_forwarded(script: Script) -> Faults:
                 f"add {flag} to srun",
                 None if release else "info",
                 edits and edits + relying_on(script, option.line),
-                # Another number of tasks may be meant to get other CPUs.
+                # A step with a different number of tasks may be meant to get different CPUs.
                 safe=is_read and step.tasks == request.tasks,
             )
 

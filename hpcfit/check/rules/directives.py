@@ -1,4 +1,4 @@
-"""Directives that sbatch refuses or overlooks for how they are written."""
+"""Rules for directives that sbatch refuses or ignores because of how they are written."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _NEAR_DIRECTIVE = re.compile(r"(\s*(#?)(\s*)([A-Za-z]{4,8}):?)\s+(-.*)")
 _NEAR_SHEBANG = re.compile(r"\s*(?:#\s*!|!#?|#)\s*(/(?:usr/)?bin/(?:env +)?\w*sh\b.*)")
 _RENAMED = {"workdir": "chdir", "share": "oversubscribe"}
 _REMOVED = ("checkpoint", "checkpoint-dir", "immediate", "minsockets", "mincores", "minthreads")
-# Other schedulers' words, and abbreviations that fit several options.
+# Maps other schedulers' option names, and ambiguous abbreviations, to the likely sbatch option.
 _MEANT = {
     "cpus": "cpus-per-task",
     "cpu": "cpus-per-task",
@@ -45,8 +45,8 @@ class Flag(NamedTuple):
     """One option of a directive, or a word that belongs to none."""
 
     word: str
-    spelt: str = ""  # with its dashes
-    name: str = ""  # empty if sbatch has no such option
+    spelt: str = ""  # This is the option's name as written, with its dashes.
+    name: str = ""  # This is the long name, or empty if sbatch has no such option.
     value: str | None = None
 
 
@@ -65,7 +65,7 @@ def _flags(words: list[Text], script: Script) -> Iterator[Flag]:
             name = SBATCH.resolve(names[0]) if len(names) == 1 else ""
             value = given if equals else None
         else:
-            end = 2  # Letters that take no value may stand together.
+            end = 2  # Short options without a value may be combined, as in -vH.
             while word[end:] and SBATCH.aliases.get(word[end - 1]) in SBATCH.switches:
                 end += 1
             spelt, value = f"-{word[end - 1]}", word[end:] or None
@@ -78,7 +78,10 @@ def _flags(words: list[Text], script: Script) -> Iterator[Flag]:
 
 
 def _is_meant_as_directive(script: Script, found: re.Match[str]) -> bool:
-    """`##SBATCH`, `#xSBATCH` and, beside real ones, `# SBATCH` are how people switch one off."""
+    """Return whether a line that resembles a directive is a typo, and not disabled on purpose.
+
+    People disable one with `##SBATCH`, `#xSBATCH` or, next to real directives, `# SBATCH`.
+    """
     word = found[4].upper()
     if word != "SBATCH" and ("SBATCH" in word or not get_close_matches(word, ["SBATCH"], 1, 0.8)):
         return False
@@ -173,7 +176,7 @@ def malformed_directive(script: Script) -> Faults:
         elif spaced and any(word.text.rstrip("=") == spaced[1] for word in words):
             edits = rewrite(script, line, row.replace(spaced[0], f"{spaced[1]}=", 1))
             message = f"sbatch does not allow a space beside the = of {spaced[1]}"
-            # In `--job-name =a`, it only takes the = for a part of the name.
+            # In `--job-name =a`, sbatch merely takes the = as a part of the name.
             harmless = spaced[0].endswith("=") and SBATCH.resolve(spaced[1][2:]) in COSMETIC
             yield Fault(line, message, "remove the space", "info" if harmless else None, edits)
         else:

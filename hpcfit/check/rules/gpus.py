@@ -1,4 +1,4 @@
-"""Whether the ranks have their GPUs, and can see them."""
+"""Rules that check whether the ranks have their GPUs and can see them."""
 
 import re
 
@@ -12,12 +12,13 @@ from hpcfit.check.sbatch.request import GPU_OPTIONS, USUAL_GPUS, Request, SrunSt
 from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.words import count
 
-_BEFORE_OPTIONS = r"(?:(?<=[ry] exec)|(?<=[ry] run))(?=\s)"  # of apptainer and singularity
+# This matches where options go in an apptainer or singularity command: after `exec` or `run`.
+_BEFORE_OPTIONS = r"(?:(?<=[ry] exec)|(?<=[ry] run))(?=\s)"
 _AMD = re.compile(r"rocm|rccl|miopen|lumi|mi[23]\d0|-p(artition)?[ =](standard|small|dev)-g", re.I)
 
 
 def _binding(step: SrunStep, request: Request) -> Option | None:
-    """The option that confines each task to its own GPUs."""
+    """Return the option that confines each task to its own GPUs, or None."""
     everything = f"{step.options.text('gres-flags')} {request.options.text('gres-flags')}"
     if step.options.open or "allow-task-sharing" in everything:
         return None
@@ -79,7 +80,7 @@ def container_without_gpu(script: Script) -> Faults:
     if amd or not script.request.has_gpus:
         return
     programs = script.programs
-    # A container that only prepares data needs no GPU, if something else can use them.
+    # If another program can use the GPUs, a container without them may only be preparing data.
     served = any(call.context.container and call.context.container.has_gpus for call in programs)
     served |= any(not training.call.context.container for training in script.trainings)
     evident = {id(training.call) for training in script.trainings if training.says_training}
@@ -94,11 +95,11 @@ def container_without_gpu(script: Script) -> Faults:
 
 
 def _visible(training: TrainingCall) -> tuple[Option, list[int]] | None:
-    """The indices that the script itself has put in CUDA_VISIBLE_DEVICES."""
+    """Return the CUDA_VISIBLE_DEVICES that the script itself set, and its indices, or None."""
     option = training.variable("CUDA_VISIBLE_DEVICES")
     if not option or not re.fullmatch(r"[0-9]{1,4}(, ?[0-9]{1,4})*", option.value.text):
         return None
-    # srun sets it anew for its tasks.
+    # srun overwrites a value that was set before it, so the tasks never see that value.
     if training.step and training.step.env.get(option.name) == option.value:
         return None
     return option, [int(index) for index in option.value.text.split(",")]
@@ -127,7 +128,7 @@ def visible_devices_outside_job(script: Script) -> Faults:
 def _ranks_per_node(
     training: TrainingCall, request: Request, gpus: int
 ) -> tuple[int, int, str] | None:
-    """The ranks that each want a GPU of their own, the line that says so, and the fix."""
+    """Return how many ranks per node need their own GPU, the line that says so, and the fix."""
     launcher, step = training.launcher, training.step
     if re.search(r"gloo|(?<![a-z])cpu\b", join(training.call.words, " ").text):
         return None
@@ -135,7 +136,7 @@ def _ranks_per_node(
         option = launcher.options.get("num-processes", "nproc-per-node")
         fix = f"give {'--num_gpus' if launcher.name == 'deepspeed' else '--nproc-per-node'}={gpus}"
         if launcher.name == "accelerate":
-            # Its configuration may spread the processes over more machines.
+            # accelerate's config file may spread the processes over more machines.
             all_nodes = (step.nodes if step else 1) == request.nodes
             if not (all_nodes or launcher.options.get("nnodes") or launcher.defaults_hold):
                 return None

@@ -1,4 +1,4 @@
-"""Directives, and the variables that follow from them."""
+"""Rules for directives, and for the Slurm variables that follow from them."""
 
 import os
 import re
@@ -54,7 +54,7 @@ def directive_after_command(script: Script) -> Faults:
         f"move every #SBATCH line above line {first}",
         None if matters else "info",
         edits + tuple(edit for line in lines for edit in rewrite(script, line, None)),
-        # Those below the training, or that differ from the header, are likely leftovers.
+        # Directives below the training, or that repeat one in the header, are likely leftovers.
         safe=read.keys().isdisjoint(names)
         and all(t.call.line > lines[-1] for t in script.trainings),
     )
@@ -130,7 +130,8 @@ def _unset(script: Script, value: Text) -> Faults:
             if option == "cpus-per-task":
                 fix = more_cpus(script, 8)
             elif instead and option.startswith("gpus") and script.request.has_gpus:
-                fix = f"use ${instead}, or a number"  # Two ways to ask for GPUs may conflict.
+                # Do not advise a second GPU option, because the two may conflict.
+                fix = f"use ${instead}, or a number"
         elif name in MISSPELT:
             why, fix = "Slurm has no such variable", f"use ${MISSPELT[name]}"
             edits = substitute(script, line, rf"\b{name}\b", MISSPELT[name])

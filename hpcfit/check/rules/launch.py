@@ -1,4 +1,4 @@
-"""How many copies of what are started."""
+"""Rules for how many copies of a program or a launcher the script starts."""
 
 import re
 
@@ -22,7 +22,7 @@ _HOST_LIST = re.compile(r"host_?(file|list|s\b)|node_?(file|list)|machine_?file|
 
 
 def _reaches_other_nodes(script: Script, training: TrainingCall) -> bool:
-    """Signs that a program starts its own copies there: it is given a list of hosts, or Ray's."""
+    """Return whether a program seems to reach other nodes itself, by a host list or with Ray."""
     call = training.call
     names = [name for name, value in call.env.items() if value.line]
     written = [each.stdout.text for each in script.calls if each.stdout]
@@ -47,7 +47,7 @@ def _with_srun(script: Script, training: TrainingCall) -> str:
 
 
 def _starts_own_ranks(training: TrainingCall) -> bool:
-    """Signs that a program without a launcher does not count on Slurm's tasks."""
+    """Return whether a program without a launcher seems not to rely on Slurm's tasks for ranks."""
     job_name = training.variable("SLURM_JOB_NAME")
     tasks = training.call.env.get("SLURM_NTASKS")
     spawns = training.setting("multiprocessing_distributed", "num_gpus", "spawn", "rank")
@@ -86,7 +86,7 @@ def missing_srun(script: Script) -> Faults:
         srun python train.py --trainer.num_nodes=2 --trainer.devices=4
     """
     request = script.request
-    # The launchers if there are any, and otherwise the program that is most likely the training.
+    # Check the launchers or, without any, the program that is most likely the training.
     suspects = [training for training in script.trainings if training.launcher] or sorted(
         script.trainings, key=lambda training: (training.says_distributed, training.says_training)
     )[-1:]
@@ -132,7 +132,7 @@ def launcher_per_task(script: Script) -> Faults:
         words = "".join(word.text for word in training.call.words)
         own_gpus = TASK_RANK in training.call.env.get("CUDA_VISIBLE_DEVICES", EMPTY).text
         separate_runs = own_gpus or words.count(TASK_RANK) > rank.count(TASK_RANK)
-        # Each task may pose as a node of one rank.
+        # It is valid for each task to act as a separate node with one rank.
         posing = launcher.nodes == step.tasks and training.processes == 1
         if copies > 1 and not posing and not (separate_runs and (launcher.nodes or 1) == 1):
             message = f"srun starts {launcher.name} {copies} times on a node"
@@ -223,7 +223,7 @@ def process_count_mismatch(script: Script) -> Faults:
         #SBATCH --gpus-per-node=4 --cpus-per-task=8
         accelerate launch --num_processes 4 train.py
     """
-    # A training that spawns its own ranks, or a server in the background, may have the others.
+    # The other GPUs may be used by a training that spawns its own ranks, or a background server.
     if any(training.says_training and not training.launcher for training in script.trainings):
         return
     if len({call.context.background for call in script.programs if call.name != "tensorboard"}) > 1:

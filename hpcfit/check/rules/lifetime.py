@@ -1,4 +1,4 @@
-"""What ends a job before its training does."""
+"""Rules for mistakes that end a job before its training has finished."""
 
 import re
 
@@ -14,7 +14,7 @@ _LONG_SLEEP = 600
 
 
 def _bytes(text: str | None) -> int | None:
-    """A size as coreutils read it: 1K and 1KiB are 1024, and 1KB is 1000."""
+    """Parse a size as coreutils do: 1K and 1KiB are 1024, and 1KB is 1000."""
     found = re.fullmatch(r"([0-9]{1,18})(?:([KMGT])(B|IB)?)?", (text or "").upper())
     if not found:
         return None
@@ -24,7 +24,7 @@ def _bytes(text: str | None) -> int | None:
 
 
 def _written(call: Call) -> tuple[str, int | None]:
-    """The file that a command fills, and its size if the command states one."""
+    """Return the file that a command writes, and its size if the command states one."""
     stdout = call.stdout.text if call.stdout else ""
     if call.name == "dd":
         operands = dict(word.text.split("=", 1) for word in call.words if "=" in word.text)
@@ -107,6 +107,7 @@ def background_without_wait(script: Script) -> Faults:
             abandoned = None if _holds_script(call) or call.name == "kill" else abandoned
         elif id(call) in watched and not abandoned:
             abandoned = call
-    if abandoned and script.request.options.given:  # Otherwise it may not be a job.
+    # A script without directives may not be a Slurm job.
+    if abandoned and script.request.options.given:
         message = "this runs in the background, and Slurm kills it when the script ends"
         yield Fault(abandoned.line, message, "end the script with `wait`")

@@ -1,4 +1,4 @@
-"""With --node: what the node or its site cannot give."""
+"""Rules that need --node: they find requests that the node or its site cannot grant."""
 
 from hpcfit.check.rules.advice import limit_seconds
 from hpcfit.check.rules.rule import Fault, Faults, rule

@@ -1,4 +1,4 @@
-"""The port at which the ranks meet."""
+"""Rules for the port that the ranks use for their rendezvous."""
 
 from hpcfit.check.bash.options import Option
 from hpcfit.check.bash.text import UNKNOWN, at
@@ -10,13 +10,16 @@ from hpcfit.check.sbatch.request import USUAL_GPUS, slurm_size
 from hpcfit.check.sbatch.trainings import TrainingCall
 from hpcfit.core.words import count
 
-# Launchers' defaults and tutorials' examples, which a neighbour is likely to have too.
+# These are launchers' defaults and tutorials' examples, which other jobs are likely to use too.
 _COMMON_PORTS = (1234, 3456, 6000, 8888, 12345, 12355, 23456, 29400, 29500, 29501)
 _PORTS = {"default": "the default port is {}", "old default": "older launchers default to port {}"}
 
 
 def _port(script: Script, training: TrainingCall) -> Option | None:
-    """One that the script does not state is named "default", or "old default"."""
+    """Return the training's rendezvous port, or None if it has none or it is not known.
+
+    If the script does not state the port, the option is named "default" or "old default".
+    """
     launcher, line = training.launcher, training.call.line
     if not launcher:
         tasks = training.step.tasks if training.step else None
@@ -27,9 +30,10 @@ def _port(script: Script, training: TrainingCall) -> Option | None:
     if launcher.standalone or (launcher.name == "accelerate" and training.processes == 1):
         return None
     endpoint = launcher.options.get("rdzv-endpoint")
-    if endpoint and not launcher.port and UNKNOWN in endpoint.value.text:  # It may hold a port.
+    # The unknown part of the endpoint may include a port.
+    if endpoint and not launcher.port and UNKNOWN in endpoint.value.text:
         return None
-    # Left to itself on one node, torchrun picks a free port from torch 2.12 on.
+    # From torch 2.12 on, torchrun on one node picks a free port by default.
     fixed = launcher.name == "deepspeed" or (launcher.nodes or 1) > 1
     fixed |= not launcher.static and bool(launcher.address and launcher.address.value.known)
     if launcher.port or not launcher.defaults_hold or not (fixed or launcher.static):

@@ -1,4 +1,4 @@
-"""How the ranks find each other."""
+"""Rules for the rendezvous, in which the ranks find each other."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ _IN_THE_TASK = "srun bash -c '… $SLURM_NODEID …', in single quotes"
 
 
 def _across_nodes(script: Script) -> Iterator[tuple[TrainingCall, int]]:
-    """The trainings that one srun starts alike on several nodes."""
+    """Yield each training that one srun starts identically on several nodes, and how many."""
     for training in script.trainings:
         nodes = training.step.nodes if training.step else None
         if nodes and nodes > 1 and not training.call.tested_rank:
@@ -28,7 +28,7 @@ def _across_nodes(script: Script) -> Iterator[tuple[TrainingCall, int]]:
 
 
 def url_parts(training: TrainingCall) -> tuple[Option | None, Option | None]:
-    """The host and the port of an argument like tcp://host:port."""
+    """Return the host and the port of an argument like tcp://host:port."""
     for option in training.settings:
         if found := re.fullmatch(r"tcp://(.+):([^:]+)", option.value.text[:300]):
             host, port = (option.value.cut(*found.span(group)) for group in (1, 2))
@@ -103,7 +103,7 @@ def constant_node_rank(script: Script) -> Faults:
                 continue
             message = "the rendezvous is static and no node rank is given: every node gets 0"
             yield Fault(training.call.line, message, f"{fix}; or use the c10d backend")
-    # One step for each node, from a loop.
+    # A loop may start one step per node, and give every step the same node rank.
     repeats = Counter(
         (option.line, option.value.number)
         for training in script.trainings
@@ -161,7 +161,7 @@ def rendezvous_loopback(script: Script) -> Faults:
 
 
 def _printed_on(script: Script, place: Option, *programs: str) -> list[Call]:
-    """The calls of these programs on the line that gave this value."""
+    """Return the calls of `programs` on the line that computed this unknown address."""
     unknown = not place.value.known and place.value.text != OWN_HOST
     return [
         c for c in script.calls if unknown and c.line == place.value.line and c.name in programs
@@ -209,7 +209,7 @@ def master_not_task_zero(script: Script) -> Faults:
         return
     for training, nodes in _across_nodes(script):
         place, step = _meeting_place(training), training.step
-        # Unless told otherwise, srun deals one task per node out in the order of the list.
+        # By default, srun assigns one task per node in the order of the node list, which is safe.
         if not place or training.launcher or not step or (step.tasks or 0) <= nodes:
             continue
         calls = _printed_on(script, place, "hostname", "scontrol")

@@ -1,4 +1,4 @@
-"""What a rule is. Its docstring is its documentation: what, why, and two examples."""
+"""The Rule type. A rule's docstring is its documentation: what, why, and two examples."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -14,9 +14,9 @@ class Fault(NamedTuple):
     line: int
     message: str
     fix: str
-    level: Level | None = None  # where it is less than the rule's
+    level: Level | None = None  # This is set if the fault is less severe than its rule's level.
     edits: Edits = ()
-    safe: bool = True  # The edits are surely what was meant, so --fix may make them.
+    safe: bool = True  # True if the edits are surely what was meant, so --fix may make them.
 
 
 Faults = Iterator[Fault]
@@ -27,7 +27,7 @@ class Rule(NamedTuple):
     code: str
     level: Level
     check: Check
-    repairs: bool  # The other rules read the script with this one's edits made.
+    repairs: bool  # If true, the other rules read the script with this rule's edits applied.
 
     @property
     def explanation(self) -> str:
@@ -35,7 +35,7 @@ class Rule(NamedTuple):
 
     @property
     def examples(self) -> tuple[str, str]:
-        """A bad script and a good one."""
+        """The bad and the good example script from the rule's docstring."""
         both = (inspect.getdoc(self.check) or "").partition("\nBad:\n")[2]
         bad, _, good = both.partition("\nGood:\n")
         return inspect.cleandoc(f"\n{bad}"), inspect.cleandoc(f"\n{good}")
@@ -45,7 +45,7 @@ RULES: list[Rule] = []
 
 
 def rule(level: Level, *, repairs: bool = False) -> Callable[[Check], Check]:
-    """Register a rule. Its function's name is its code, which users' files depend on."""
+    """Register a rule. The function's name gives the rule's code, which users' files depend on."""
 
     def register(check: Check) -> Check:
         RULES.append(Rule(check.__name__.replace("_", "-"), level, check, repairs))

@@ -1,4 +1,4 @@
-"""The warning before the time limit, and whether it can arrive."""
+"""Rules that check whether the warning signal before the time limit can arrive."""
 
 import re
 from typing import NamedTuple
@@ -34,7 +34,8 @@ def _in_batch_shell(script: Script, signal: TimeSignal) -> Faults:
     traps = {_NAMES.get(key, key): action for key, action in script.traps.items()}
     if script.replaced or any(training.call.env_open for training in script.trainings):
         return
-    # A signal that ends the shell runs its EXIT trap at once, and an unknown name may be any.
+    # Other traps may handle it too: a fatal signal runs the EXIT trap at once, and a trap whose
+    # signal name is unknown may be for this one.
     if name not in traps and all(key.isalnum() and key != "EXIT" for key in traps):
         message = f"with B:, only the batch shell gets {name}, and it has no trap for it"
         yield Fault(line, message, f"trap {name}, and {_IN_THE_BACKGROUND}")
@@ -42,7 +43,7 @@ def _in_batch_shell(script: Script, signal: TimeSignal) -> Faults:
         message = (
             f"bash runs the trap for {name} only after the training in the foreground has ended"
         )
-        # Between many short programs, the trap does get its turn.
+        # With several short programs, bash does run the trap between two of them.
         several = len(script.trainings) > 1 or script.trainings[0].call.context.repeated
         yield Fault(line, message, _IN_THE_BACKGROUND, "info" if several else None)
 
@@ -100,7 +101,7 @@ def signal_kills_launcher(script: Script) -> Faults:
     signal = _signal(script)
     if not signal or signal.to_batch_shell or not signal.name.startswith("USR"):
         return
-    # A trap inside the step may shield the launcher.
+    # A trap inside the step may make the launcher ignore the signal.
     if re.search(rf"""trap\s+\\?["']{{1,}}\s*\\?["']+\s.*{signal.name}""", script.source):
         return
     for training in script.trainings:

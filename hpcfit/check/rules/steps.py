@@ -1,4 +1,4 @@
-"""Launches that count on more than the job has."""
+"""Rules for launches that expect more resources than the job has."""
 
 from hpcfit.check.bash.options import Option
 from hpcfit.check.rules.advice import SAME_CPUS
@@ -18,7 +18,7 @@ def _excess(step: SrunStep, request: Request) -> tuple[str, str] | None:
     gpus, has = gpus_per_node(options, step.nodes, step.tasks), request.stated_gpus
     if gpus and has and gpus > has:
         return f"{gpus} GPUs per node, and the job has {has}", "drop srun's option for GPUs"
-    # A job that does not count its CPUs may get more than one for each task.
+    # A job without --cpus-per-task may get more than one CPU for each task.
     if not job.get("cpus-per-task") or options.get("overcommit") or job.get("overcommit"):
         return None
     each, cpus = options.number("cpus-per-task") or 1, request.usable_cpus
@@ -50,7 +50,10 @@ def step_exceeds_job(script: Script) -> Faults:
 
 
 def lightning_setting(training: TrainingCall, name: str) -> Option | None:
-    """As in `--trainer.devices`: other programs mean other things by a bare `--devices`."""
+    """Return a Lightning setting such as `--trainer.devices`, or None.
+
+    The `trainer.` prefix is required, since a bare `--devices` means other things elsewhere.
+    """
     stated = any(f"trainer.{name}" in word.text for word in training.call.words)
     return training.setting(name) if stated and not training.launcher else None
 
@@ -58,7 +61,7 @@ def lightning_setting(training: TrainingCall, name: str) -> Option | None:
 def _lightning(training: TrainingCall, step: SrunStep, request: Request) -> Faults:
     renamed = training.variable("SLURM_JOB_NAME")
     if renamed or request.options.text("job-name") in ("bash", "interactive"):
-        return  # Lightning then disregards Slurm.
+        return  # With such a job name, Lightning ignores Slurm.
     nodes, devices = (lightning_setting(training, name) for name in ("num_nodes", "devices"))
     if nodes and nodes.value.number not in (None, step.nodes):
         has = count(step.nodes or 0, "node")
@@ -79,7 +82,7 @@ def _expectations(script: Script, training: TrainingCall) -> Faults:
     nodes = request.options.number("nodes") and request.nodes
     if launcher:
         option = launcher.options.get("nnodes")
-        # Each task may pose as a node, and tasks or steps may share a node.
+        # Each task may act as a separate node, and several tasks or steps may share a real node.
         copies = max(nodes or 0, (step.tasks or 10**9) if step else 0, training.copies)
         if (
             option
@@ -112,7 +115,7 @@ def world_size_mismatch(script: Script) -> Faults:
         #SBATCH --nodes=1 --gpus-per-node=4 --cpus-per-task=32
         torchrun --nnodes=$SLURM_NNODES --nproc-per-node=4 train.py
     """
-    # The other nodes may be those of an array's other tasks.
+    # In a job array, the missing nodes may belong to the array's other tasks.
     if not script.request.options.get("array"):
         for training in script.trainings:
             if not training.call.context.elsewhere:

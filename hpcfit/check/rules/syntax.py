@@ -1,4 +1,4 @@
-"""Bash that does not run as it was meant to, or that could not be read."""
+"""Rules for bash that does not run as it was meant to, or that could not be read."""
 
 import re
 import subprocess
@@ -10,14 +10,14 @@ from hpcfit.check.edits import Edits, rewrite
 from hpcfit.check.rules.rule import Fault, Faults, rule
 from hpcfit.check.sbatch.reading import Script
 
-# No command starts like an option, or like one of Hydra's overrides.
+# A word that looks like an option or a Hydra override cannot be the start of a command.
 _ARGUMENT = re.compile(r"--?[A-Za-z]|\+*[A-Za-z_]\w*(\.\w+)+=|\++\w+=")
 _AFTER_BACKSLASH = re.compile(r"(?<!\\)\\[ \t]+(#.*)?$")
 _OTHER_INTERPRETER = re.compile(r"#!(?!.*\b(ba)?sh\b)")
 
 
 def _neighbours(script: Script) -> Iterator[tuple[ShellCommand, ShellCommand]]:
-    """Commands that only the end of a line keeps apart."""
+    """Yield the pairs of consecutive commands that are separated only by a line break."""
     tokens, commands = [*script.outline.tokens, ""], script.outline.commands
     for first, between, second, then in zip(*(tokens[skip:] for skip in range(4)), strict=False):
         if first[0] == second[0] == "_" and between == ";" and then != "pattern)":
@@ -34,15 +34,16 @@ def _starts_with_argument(command: ShellCommand) -> bool:
 
 
 def _continued(comment: str) -> str:
-    """The end of a line that goes on, with a comment in the one form that does not stop it."""
+    """Return a line ending that continues the command. A comment is kept, inside backticks."""
     comment = comment.rstrip("\\ \t")
     return f"`{comment}` \\" if comment else "\\"
 
 
 def _ends_early(script: Script, before: ShellCommand, after: ShellCommand) -> Fault | None:
-    """`after` was meant as more arguments of `before`."""
+    """Return the fault for a command `after` that was meant as more arguments of `before`."""
     rows, last = script.rows, before.last_line
-    if rows[last - 1].strip()[:1] in ("", "#"):  # The backslash joined a comment, or nothing.
+    # The backslash continued onto a comment or an empty line, so step back to the backslash.
+    if rows[last - 1].strip()[:1] in ("", "#"):
         last -= 1
     row, gap = rows[last - 1], {line: rows[line - 1] for line in range(last + 1, after.line)}
     if any(text.strip()[:1] not in ("", "#") for text in gap.values()):
@@ -93,7 +94,7 @@ def broken_continuation(script: Script) -> Faults:
         line, lost = before.last_line, _starts_with_argument(after)
         row, end = script.rows[line - 1], before.words[-1][-1]
         found = _AFTER_BACKSLASH.search(row[-1000:])
-        # The backslash quotes the space after it, which so becomes an argument.
+        # The backslash escapes the space after it, so that space becomes an argument.
         quoted = isinstance(end, Literal) and end.text.text in (" ", "\t")
         if found and (lost or (after.line == line + 1 and (quoted or found[1]))):
             what = "a comment" if found[1] else "a space"
@@ -111,7 +112,10 @@ def broken_continuation(script: Script) -> Faults:
 
 
 def _refusal_of_bash(script: Script) -> tuple[int, str] | None:
-    """Only bash can tell a mistake from what hpcfit does not follow. With -n it runs nothing."""
+    """Return the line and message of the syntax error that `bash -n` finds, or None.
+
+    Only bash can tell a real mistake from syntax that hpcfit does not follow. -n runs nothing.
+    """
     if "parse" not in script.unread or _OTHER_INTERPRETER.match(script.source):
         return None
     try:
@@ -129,7 +133,7 @@ def _refusal_of_bash(script: Script) -> tuple[int, str] | None:
     if not done.returncode or not found:
         return None
     line = min(int(found[1]), len(script.source.rstrip("\n").split("\n")))
-    # bash never gets to notes below an `exit`.
+    # Text below an `exit`, such as notes, does no harm because bash never reaches it.
     return (
         None
         if any(re.match(r"exit\b", row) for row in script.rows[: line - 1])

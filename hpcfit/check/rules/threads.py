@@ -1,4 +1,4 @@
-"""Thread pools, and the variables that size and bind them."""
+"""Rules for thread pools, and for the variables that size and bind them."""
 
 import re
 from functools import lru_cache
@@ -18,7 +18,10 @@ def _fitting_threads(training: TrainingCall, cpus: int) -> int:
 
 
 def _unexported(script: Script, training: TrainingCall) -> list[Option]:
-    """A variable that the script reads back may only be there for that."""
+    """Return the thread limits that the script sets but does not export.
+
+    A variable that the script itself expands is left out, as that may be its only purpose.
+    """
     call = training.call
     if call.env_open or call.context.container:
         return []
@@ -106,7 +109,8 @@ def threads_uncapped(script: Script) -> Faults:
         workers, cpus = workers_of(training), training.cpus
         if not is_uncapped(training) or _unexported(script, training):
             continue
-        too_many = cpus and training.ranks * workers > cpus  # That has a rule of its own.
+        # The rule workers-exceed-cpus reports this case.
+        too_many = cpus and training.ranks * workers > cpus
         if training.workers and workers >= MANY_WORKERS and not too_many:
             message = f"no thread limit reaches it: each of {workers} workers may use every CPU"
             if cpus and not training.step:
@@ -135,7 +139,7 @@ def omp_binding(script: Script) -> Faults:
         option = training.variable("OMP_PROC_BIND") or training.variable("OMP_PLACES")
         if not option or not option.value.known or not workers_of(training):
             continue
-        # A place as large as a socket leaves the workers room.
+        # A place as large as a socket leaves enough cores for the workers.
         places = training.variable("OMP_PLACES")
         roomy = places and places.value.text.lower().startswith(("sockets", "numa", "ll_caches"))
         if option.value.text.lower() != "false" and not roomy:

@@ -1,4 +1,4 @@
-"""Values of directives, and combinations of them, that sbatch refuses."""
+"""Rules for directive values, and combinations of directives, that sbatch refuses."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,11 +18,12 @@ from hpcfit.core.words import count
 
 
 class Form(NamedTuple):
-    """What some release of sbatch accepts."""
+    """The values of an option that at least one release of sbatch accepts."""
 
     pattern: str
     example: str
-    convert: Callable[[str], str] | None = None  # from what people write instead
+    # This converts a common wrong spelling, such as 12h, to a valid one.
+    convert: Callable[[str], str] | None = None
 
 
 def _as_time(text: str) -> str:
@@ -56,7 +57,7 @@ _FORMS = {
         "gpus gpus-per-node gpus-per-task gpus-per-socket": Form(
             rf"({_GPUS}(,{_GPUS})*)?", "a number, or a type and a number like h100:4"
         ),
-        # Other resources are the site's to name.
+        # Only GPU entries are checked, because each site names its other resources itself.
         "gres": Form(
             rf"((gpu([:=]{_GPUS})?|(?!(?i:gpus?\d*|\d+)([:=,]|$))[^,]+)(,|$))*",
             "gpu:4 or gpu:h100:4",
@@ -80,7 +81,7 @@ _FORMS = {
 def _is_valid(option: Option, form: Form) -> bool:
     text = option.value.text
     if not option.value.known or re.search(r"[$`]", text) or len(text) > 200:
-        return True  # Not known, or a fault of its own.
+        return True  # The value is unknown, or another rule reports it.
     if option.name in ("array", "nodes"):
         ranges = re.findall(r"(\d+)-(\d+)", text, re.ASCII)
         if any(int(first) > int(last) > 0 for first, last in ranges):
@@ -100,7 +101,7 @@ def invalid_value(script: Script) -> Faults:
     for component in (*script.directives.components, script.directives.late):
         for option in component:
             form, text = _FORMS.get(option.name), option.value.text
-            # A missing value is a fault of its own.
+            # Another rule reports a missing value.
             if (
                 not form
                 or _is_valid(option, form)
@@ -139,7 +140,7 @@ class Conflict(NamedTuple):
     names: tuple[str, ...]
     message: str
     fix: str
-    # The last release that is known to take it, and the first that is known not to.
+    # These are the last release known to accept the options, and the first known to refuse them.
     between: tuple[Release, Release] = ((0, 0), (0, 0))
 
 

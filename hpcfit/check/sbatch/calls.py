@@ -1,4 +1,4 @@
-"""The programs that a script runs, once its wrappers are peeled off."""
+"""Records of the programs that a script runs, with wrappers such as srun and env removed."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from hpcfit.check.bash.options import Option, Options
 from hpcfit.check.bash.text import Text
 from hpcfit.check.sbatch.request import SrunStep
 
-# Housekeeping: these train nothing, start nothing and end soon.
+# Chores are housekeeping commands: they train nothing, launch nothing and finish quickly.
 CHORES = frozenset(
     """
     awk basename bc cat cd chmod conda cp curl cut date dd deactivate df dirname disown du echo env
@@ -29,25 +29,29 @@ class Container(NamedTuple):
 
 
 class Context(NamedTuple):
-    """What surrounds a command."""
+    """The step, container, background job and loop that a command runs in."""
 
     step: SrunStep | None = None
     container: Container | None = None
-    elsewhere: bool = False  # started by ssh or mpirun, on nodes and in numbers not known
-    background: int = 0  # which `&` it runs under
-    repeated: bool = False  # in a loop of unknown length
+    # True if ssh or mpirun started it, so its nodes and its number of copies are unknown.
+    elsewhere: bool = False
+    background: int = 0  # This numbers the `&` job that it runs in, and is 0 in the foreground.
+    repeated: bool = False  # True inside a loop with an unknown number of iterations.
 
 
 class Call(NamedTuple):
     words: tuple[Text, ...]
     context: Context
     env: Mapping[str, Text]
-    env_open: bool = False  # The environment may hold more.
+    env_open: bool = False  # True if the environment may hold variables that are not in `env`.
     tested_rank: bool = False
     stdout: Text | None = None
-    unexported: tuple[Option, ...] = ()  # thread limits that are set, and do not reach it
-    setups: int = 0  # how often the script has changed its software so far
-    entry: int = 0  # the line above which a new one would run before it, and after that setup
+    # These thread limits are set but not exported, so the program does not get them.
+    unexported: tuple[Option, ...] = ()
+    setups: int = 0  # This counts the earlier setup commands, such as `module` and `source`.
+    # A line inserted above this line runs after that setup and before this call. It is 0 if there
+    # is no such place.
+    entry: int = 0
 
     @property
     def name(self) -> str:
@@ -64,7 +68,7 @@ class Call(NamedTuple):
 
     @property
     def is_script(self) -> bool:
-        """Whether it may well start a training, or srun, out of sight."""
+        """Whether this call may start a training or srun that the checker cannot see."""
         first = self.words[0]
         runner = self.name in ("bash", "sh", "make", "xargs", "parallel") or self.name[-3:] == ".sh"
         return runner or "/" in first.text or not first.known or self.context.step is not None

@@ -14,14 +14,15 @@ _MAX_OPTIONS = 500
 
 
 class Directives(NamedTuple):
-    components: tuple[tuple[Option, ...], ...]  # more than one in a heterogeneous job
+    components: tuple[tuple[Option, ...], ...]  # A heterogeneous job has more than one component.
     late: tuple[Option, ...]
-    first_command: int  # the line at which sbatch stops reading
-    words: dict[int, list[Text]]  # of each directive's line, late ones included
+    first_command: int  # sbatch stops reading directives at this line.
+    # These are the words of each directive by line number, including the late directives.
+    words: dict[int, list[Text]]
 
     @property
     def open(self) -> bool:
-        """Whether an unknown word may hold more options."""
+        """Whether a word with an unknown value may hold more options."""
         return any(words[0].anything for words in self.words.values() if words)
 
 
@@ -49,14 +50,18 @@ def options_in(words: list[Text]) -> tuple[Option, ...]:
 
 
 def read_directives(rows: list[str], comment_lines: set[int]) -> Directives:
-    """`comment_lines` tells a late directive from the text of a here-document or a string."""
+    """Parse a script's #SBATCH lines, including late ones below the first command.
+
+    `comment_lines` distinguishes a late directive from text in a here-document or a string.
+    """
     components: list[list[Option]] = [[]]
     late: list[Option] = []
     spelt: dict[int, list[Text]] = {}
     first_command = 0
     for line, row in enumerate(rows, 1):
         if not row.startswith("#SBATCH"):
-            # What another script fills in here may be directives.
+            # An unknown line that an outer script fills in may hold directives, so it is no
+            # command.
             if not first_command and row.strip() and not row.lstrip().startswith(("#", UNKNOWN)):
                 first_command = line
             continue

@@ -16,7 +16,7 @@ _VALUED = """
     priority profile q/qos reservation resources segment signal sockets-per-node switches
     thread-spec threads-per-core t/time time-min tmp tres-bind tres-per-task uid wckey
 """
-# These take a value only after `=`.
+# These options take a value only after `=`.
 OPTIONAL = "exclusive get-user-env nice no-kill oom-kill-step propagate requeue resv-ports".split()
 _SWITCHES = f"""
     {" ".join(OPTIONAL)} consolidate-segments contiguous external h/help H/hold k/no-kill
@@ -25,7 +25,7 @@ _SWITCHES = f"""
 """
 SRUN_ONLY = "cpu-bind epilog het-group jobid mpi prolog task-epilog task-prolog".split()
 SRUN_SWITCHES = "exact kill-on-bad-exit label multi-prog overlap pty unbuffered".split()
-# Of the widespread plugins: pyxis, Shifter, and those of Alps.
+# These options come from widespread plugins: pyxis, Shifter and those of the Alps cluster.
 PLUGIN_OPTIONS = """
     container-env container-image container-mounts container-name container-save container-workdir
     environment image module uenv view volume
@@ -39,10 +39,10 @@ SRUN = grammar(
     f"{_VALUED} r/relative T/threads W/wait slurmd-debug {' '.join(SRUN_ONLY + PLUGIN_OPTIONS)}",
     f"{_SWITCHES} {' '.join(SRUN_SWITCHES)}",
 )
-# Whatever value these get, the job runs the same.
+# The job runs the same whatever value these options have.
 COSMETIC = ("job-name", "comment", "mail-user")
 
-# The last release that is known to lack an option, and the first that is known to have lost one.
+# _NOT_YET has the last release known to lack an option, and _GONE the first that dropped it.
 _NOT_YET = {
     name: release
     for release, names in {
@@ -60,7 +60,7 @@ LONG_NAMES = sorted(
 
 
 def meanings(spelt: str, release: Release | None) -> list[str]:
-    """The long options of sbatch that a name or an abbreviation may stand for."""
+    """Return the long options of sbatch that a name or an abbreviation may stand for."""
     names = [name for name in LONG_NAMES if name.startswith(spelt)]
     if release:
         names = [
@@ -70,5 +70,5 @@ def meanings(spelt: str, release: Release | None) -> list[str]:
         ]
     if spelt in names:
         return [spelt]
-    # An abbreviation that only a later option made ambiguous works on some release.
+    # If the release is unknown, accept an abbreviation that only a newer option made ambiguous.
     return names if release else [name for name in names if name not in _NOT_YET] or names

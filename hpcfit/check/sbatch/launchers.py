@@ -1,4 +1,4 @@
-"""torchrun, accelerate and deepspeed, in one vocabulary."""
+"""Parse calls of torchrun, accelerate and deepspeed into one common set of option names."""
 
 import re
 from typing import NamedTuple
@@ -38,7 +38,7 @@ PYTHON_OPTIONS = grammar("W X")
 class LauncherCall(NamedTuple):
     name: str
     options: Options
-    legacy: bool = False  # torch.distributed.launch
+    legacy: bool = False  # True for the older torch.distributed.launch.
 
     @property
     def defaults_hold(self) -> bool:
@@ -60,7 +60,7 @@ class LauncherCall(NamedTuple):
 
     @property
     def static(self) -> bool:
-        """Whether node ranks count: c10d and etcd hand out their own."""
+        """Whether the rendezvous is static and uses node ranks. c10d and etcd assign their own."""
         backend = self.options.text("rdzv-backend")
         return not self.standalone and (backend == "static" if backend else not self.options.open)
 
@@ -86,7 +86,7 @@ class LauncherCall(NamedTuple):
         return self.options.get("master-port") if self.static else None
 
     def processes(self, gpus: int | None, nodes: int | None) -> int | None:
-        """The ranks that it starts on a node with these GPUs, in a step of these nodes."""
+        """Return the ranks started per node, given the GPUs per node and the step's node count."""
         if self.name == "accelerate":
             if not self.options.get("num-processes"):
                 return (
@@ -105,7 +105,7 @@ class LauncherCall(NamedTuple):
 
 
 def _split(call: Call) -> tuple[str, tuple[Text, ...]]:
-    """The launcher's name and its arguments."""
+    """Return the name of the possible launcher that a call starts, and its arguments."""
     words = call.words
     if PYTHON.fullmatch(call.name):
         for index, word in enumerate(words[1:8], 1):

@@ -1,4 +1,4 @@
-"""What the few commands print that scripts compute their numbers and hosts with."""
+"""Predict the output of the few commands that scripts use to compute numbers and host names."""
 
 from collections.abc import Callable, Sequence
 
@@ -32,7 +32,11 @@ def _seq(numbers: list[int | None]) -> str:
 
 
 def _hpcfit_env(call: Call) -> str:
-    """Its numbers follow from the allocation. A limit that the user has exported stays."""
+    """Model the exports that `hpcfit env` prints.
+
+    Their values are unknown, since they depend on the allocation. A limit that the user has already
+    exported is kept.
+    """
     names = [pool.variable for pool in POOLS if pool.variable not in call.env]
     names += ["HPCFIT_WORKERS", "HPCFIT_THREADS"]
     names += ["HPCFIT_DATA"] * any(word.text.partition("=")[0] == "--data" for word in call.words)
@@ -63,7 +67,7 @@ def printed(
         case ["conda" | "mamba" | "micromamba" | "pixi" | "pyenv", *rest] if _HOOK.intersection(
             rest
         ):
-            text = ":"  # Code for `eval` that only activates an environment.
+            text = ":"  # Its output only activates an environment, so a no-op stands in for it.
         case ["mktemp", *rest]:
             text = f"/dev/shm/{SOMETHING}" if "/dev/shm" in " ".join(rest) else SOMETHING
         case ["nproc"] if not step and not call.env_open:

@@ -26,7 +26,8 @@ class Cluster(NamedTuple):
 
     node: "Node | None" = None
     release: Release | None = None
-    local_options: frozenset[str] | None = None  # what sbatch lists, if this is the cluster
+    # These are the options that the local sbatch lists, if this machine is on the cluster.
+    local_options: frozenset[str] | None = None
 
 
 class Script(NamedTuple):
@@ -36,13 +37,14 @@ class Script(NamedTuple):
     directives: Directives
     request: Request
     outline: Outline
-    calls: list[Call]  # in order
+    calls: list[Call]  # The calls are in the order in which they run.
     trainings: list[TrainingCall]
-    others: list[Call]  # neither trainings nor chores: they could do anything
+    others: list[Call]  # These calls are neither trainings nor chores, so they could do anything.
     traps: Mapping[str, Text]
-    replaced: bool  # The batch shell ends in `exec`.
-    submitted: Mapping[Text, Options]  # scripts that it writes, and their options for sbatch
-    unread: str  # why only the directives were read, if so
+    replaced: bool  # True if `exec` replaces the batch shell.
+    # Maps each script that this one writes and submits to its sbatch options.
+    submitted: Mapping[Text, Options]
+    unread: str  # This says why only the directives were read, and is empty if all was read.
 
     @property
     def node(self) -> "Node | None":
@@ -50,7 +52,7 @@ class Script(NamedTuple):
 
     @property
     def programs(self) -> list[Call]:
-        """Every call but the chores."""
+        """All calls except housekeeping commands (chores)."""
         return [*self.others, *(training.call for training in self.trainings)]
 
 
@@ -73,7 +75,7 @@ def read_script(source: str, cluster: Cluster, command_line: Options | None = No
         if not unread:
             shell.follow(parse(outline, whole_file=True))
     except (Unreadable, RecursionError) as error:
-        # Half a script would mislead: the `wait` may be in the other half.
+        # Discard the partial result, which would mislead: a `wait` may be in the unread part.
         unread, shell = _reason(error), Shell(request, cluster.release)
     trainings = find_trainings(shell.calls, request)
     known = {id(training.call) for training in trainings}

@@ -1,4 +1,4 @@
-"""What a script asks Slurm for, and what each srun takes of that. None is "cannot be known"."""
+"""Work out what a script asks Slurm for, and what each srun takes. None means unknown."""
 
 import math
 import re
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "tres-per-task")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 _PART_OF_A_NODE = (*GPU_OPTIONS, *MEMORY_OPTIONS, "ntasks", "ntasks-per-node", "cpus-per-task")
-USUAL_GPUS = 4  # of a node that is not described
-# A job with --exclusive gets every CPU. If it asks for this many, that is taken to be all of them.
+USUAL_GPUS = 4  # A node that is not described is assumed to have this many GPUs.
+# A job with --exclusive gets every CPU. If it asks for at least this many, assume that is all.
 _WHOLE_NODE_CPUS = 32
 
 
@@ -38,7 +38,10 @@ def slurm_size(text: str | None) -> int | None:
 
 
 def gpu_count(options: Options, name: str) -> int | None:
-    """The GPUs in `4`, `h100:4` or `gpu:h100:4,lscratch:10`; 0 if the option is absent."""
+    """Count the GPUs in a value like `4`, `h100:4` or `gpu:h100:4,lscratch:10`.
+
+    Return 0 if the option is absent, and None if its value is unknown.
+    """
     text = options.text(name)
     if text is None:
         return 0
@@ -58,10 +61,11 @@ class Request(NamedTuple):
     options: Options
     nodes: int | None
     tasks: int | None
-    gpus: int | None  # on each node
-    cpus: int | None  # asked for on each node; an upper bound if the nodes are not known
+    gpus: int | None  # This is the number of GPUs per node.
+    # This is the request per node, or an upper bound if the number of nodes is unknown.
+    cpus: int | None
     usable_cpus: int | None
-    memory: int | None  # bytes on each node
+    memory: int | None  # This is in bytes per node.
     exclusive: bool
 
     @property
@@ -70,12 +74,12 @@ class Request(NamedTuple):
 
     @property
     def most_gpus(self) -> int | None:
-        """On one node: all of them, if their spread is not known."""
+        """The most GPUs that a node may have: all the job's GPUs if the node count is unknown."""
         return self.gpus if self.nodes else gpus_per_node(self.options, 1, self.tasks)
 
     @property
     def stated_gpus(self) -> int | None:
-        """On each node, if the job is sure to have no others."""
+        """The GPUs per node, or None unless the job is sure to get exactly that many."""
         return None if self.exclusive else self.gpus or None
 
     @property
@@ -90,7 +94,7 @@ def _stated(options: Options, name: str, default: int | None) -> int | None:
 
 
 def _shape(options: Options) -> tuple[int | None, int | None]:
-    """Nodes and tasks."""
+    """Return the job's numbers of nodes and tasks."""
     per_node, tasks = _stated(options, "ntasks-per-node", 1), _stated(options, "ntasks", None)
     if not options.get("ntasks"):
         # Slurm takes as few nodes as it can, and --gpus counts over all of them.
@@ -125,7 +129,7 @@ def gpus_per_node(options: Options, nodes: int | None, tasks: int | None) -> int
 
 
 def _from_usage(rows: list[str]) -> list[Option]:
-    """Options that a comment tells the reader to pass to sbatch: given, but with unknown values."""
+    """Return the sbatch options that a usage comment mentions, as given but with unknown values."""
     usages = (re.search(r"\bsbatch\s(.*)", row[:500]) for row in rows if row.startswith("#"))
     names = (
         SBATCH.resolve(long or short)
@@ -140,13 +144,13 @@ def _from_usage(rows: list[str]) -> list[Option]:
 def read_request(
     directives: Directives, rows: list[str], node: "Node | None", command_line: Options
 ) -> Request:
-    # Late directives count as meant, so that one mistake does not raise several findings.
+    # Late directives are counted too, so that one mistake does not cause several findings.
     given = (*directives.late, *directives.components[0], *command_line.given)
     options = Options(tuple({o.name: o for o in (*_from_usage(rows), *given)}.values()))
     if len(directives.components) > 1:
         options = Options(open=True)
     elif directives.open or command_line.open or not options.get("nodes", *_PART_OF_A_NODE):
-        # Resources that a script does not ask for at all are given when submitting.
+        # Options may be missing: a script that asks for no resources gets them at submission.
         options = options._replace(open=True)
     nodes, tasks = _shape(options)
     gpus = gpus_per_node(options, nodes, tasks)
@@ -161,7 +165,8 @@ def read_request(
         cpus = max(cpus, options.number("mincpus") or 0) if cpus else None
     exclusive = options.text("exclusive") == "" or bool(node and node.site.whole_nodes)
     usable = None if options.get("cores-per-socket", "extra-node-info") else cpus
-    if not options.get("mincpus", *_PART_OF_A_NODE):  # Such a site gives whole nodes.
+    # A job that asks for no part of a node is assumed to run at a site that gives whole nodes.
+    if not options.get("mincpus", *_PART_OF_A_NODE):
         usable = None
     if exclusive and node:
         usable = node.cores * node.threads_per_core
@@ -176,7 +181,7 @@ def read_request(
 
 
 class SrunStep(NamedTuple):
-    """One srun."""
+    """One call of srun, with the nodes and tasks that it starts."""
 
     line: int
     options: Options
@@ -192,7 +197,7 @@ class SrunStep(NamedTuple):
 
 def read_step(line: int, options: Options, state: State, request: Request) -> SrunStep:
     job, env = request.options, state.environment()
-    # srun takes its defaults from these, so a script that edits them changes the step.
+    # srun takes its defaults from these variables, so a script that edits them changes the step.
     names = ("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
     edited = any(name not in env or env[name].line for name in names)
     if options.open or options.get("het-group", "multi-prog", "ntasks-per-gpu"):

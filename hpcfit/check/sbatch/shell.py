@@ -23,7 +23,7 @@ from hpcfit.records.folder import RUNTIME_SCRIPT
 
 _SHELLS = ("bash", "sh", "zsh", "dash", "ksh")
 _SHELL_OPTIONS = grammar("o O rcfile init-file")
-# What a sourced file is most likely there to set.
+# A sourced file that cannot be read is most likely there to set these variables.
 _SET_BY_HELPERS = re.compile(r"MASTER_|OMP_|(NODE_|LOCAL_)?RANK$|\w+_NUM_THREADS")
 _SETUP = ("source", ".", "module", "ml", "conda", "mamba", "micromamba", "workon", "spack")
 _LIMITS = frozenset(pool.variable for pool in POOLS)
@@ -36,13 +36,15 @@ class Shell(Builtins):
         super().__init__(State({name: (text,) for name, text in variables.items()}, set(variables)))
         if exports := request.options.get("export"):
             assign_all(self.state, exports.value)
-        # Without directives, it is likely started by a script that sets things up.
+        # A script without directives is likely started by another one, which may set variables.
         self.state.sourced |= not request.options.given
         self.request = request
         self.depth = 0
         self.setups = 0
-        self.limit_lines: dict[str, int] = {}  # where each was last assigned without `export`
-        self.submitted: dict[Text, Options] = {}  # scripts that it writes and gives to sbatch
+        # Maps each thread limit to the line that last assigned it without `export`.
+        self.limit_lines: dict[str, int] = {}
+        # Maps each script that this one writes and submits to its sbatch options.
+        self.submitted: dict[Text, Options] = {}
 
     def follow(self, script: Statement) -> None:
         self.run(script)
@@ -123,7 +125,8 @@ class Shell(Builtins):
 
     def _test(self, words: Sequence[Text], patterns: bool) -> Status:
         self.state.note_test(list(words))
-        # A script that checks for a variable expects it from sbatch's command line, or copes.
+        # A script that tests an unset Slurm variable either expects it from sbatch's command line
+        # or handles its absence, so treat the variable as unknown from here on.
         checked = set(UNSET.findall(join(words).text))
         if checked:
             self.budget.spend(len(self.state.variables) / 10)
@@ -152,7 +155,10 @@ class Shell(Builtins):
         self.output.append(at(line, UNKNOWN))
 
     def evaluate(self, source: Text) -> Status:
-        """Follow text as code. What does not parse is one unknown program."""
+        """Follow text as shell code.
+
+        Text that does not parse is recorded as one unknown program.
+        """
         if self.depth < _MAX_DEPTH and self.parses(source):
             self.depth += 1
             self.run(self.parsed(source))
@@ -165,7 +171,7 @@ class Shell(Builtins):
         try:
             self.parsed(source)
         except Unreadable:
-            self.budget.spend()  # Raises again if it was the budget that ran out.
+            self.budget.spend()  # This raises again if the cause was an exhausted budget.
             return False
         return True
 
@@ -173,7 +179,7 @@ class Shell(Builtins):
         if (written := self.files.get(_path(path))) and not written.anything:
             return self.evaluate(written)
         usual = r"activate|conda|mamba|bashrc|profile|lmod|modules?(\.sh|/init)"
-        usual += rf"|/job-\w+/{RUNTIME_SCRIPT}$"  # hpcfit's own
+        usual += rf"|/job-\w+/{RUNTIME_SCRIPT}$"  # This is hpcfit's own runtime script.
         if not re.search(usual, path.text):
             self.state.sourced = True
             for name in filter(_SET_BY_HELPERS.match, list(self.state.variables)):
@@ -196,7 +202,8 @@ class Shell(Builtins):
                 if call.name == "sbatch":
                     self._submit(read_options(words[1:], SBATCH))
                 self.output.append(printed(call, self.stdin, self.request, self.calculate))
-            if self.context.step is not outer:  # What tasks print is plain text to the batch shell.
+            # The tasks' output is just unknown text to the batch shell, so drop its markers.
+            if self.context.step is not outer:
                 self.output[earlier:] = [at(words[0].line, UNKNOWN)]
 
     def _call_of(self, words: Sequence[Text]) -> Call:
@@ -222,7 +229,10 @@ class Shell(Builtins):
             self.submitted.setdefault(source, options)
 
     def _inner_shell(self, words: Sequence[Text]) -> bool:
-        """Follow `bash -c`, `bash <<EOF`, or a script that this one wrote."""
+        """Follow `bash -c`, `bash <<EOF` or a script that this one wrote.
+
+        Return False otherwise.
+        """
         source: Text | None = None
         if program_name(words[0]) in _SHELLS:
             options = read_options(words[1:], _SHELL_OPTIONS)
@@ -237,7 +247,7 @@ class Shell(Builtins):
             return False
         state = self.state
         state.variables = {
-            # The submitter's environment may hold what the script set without exporting it.
+            # An unexported variable is unknown here, since the submitter may have exported it.
             name: value if name in state.exported else ANYTHING
             for name, value in state.variables.items()
         }

@@ -18,15 +18,15 @@ _ECHOED = (
     "cpus-per-task", "cpus-per-gpu", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket",
     "ntasks-per-node", "ntasks-per-gpu", "ntasks-per-socket", "mem-per-gpu",
 )  # fmt: skip
-# The options without which a variable is not set. Array variables are left out, because --array
-# is as often given on the command line.
+# Slurm sets each of these variables only if the job has one of its options. Array variables are
+# left out, because --array is just as often given on the command line.
 SET_BY = {
     **{"SLURM_" + name.upper().replace("-", "_"): (name,) for name in _ECHOED},
     "SLURM_NTASKS": _TASK_OPTIONS,
     "SLURM_NPROCS": _TASK_OPTIONS,
     "SLURM_GPUS_ON_NODE": (*GPU_OPTIONS, "exclusive", "partition", "constraint"),
 }
-# The first release that is known not to set it in the batch shell.
+# Maps a variable to the first release that is known not to set it in the batch shell.
 DROPPED_IN = {"SLURM_GPUS_PER_TASK": (26, 5)}
 STEP_ONLY = (
     "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST", "SLURM_STEP_GPUS", "SLURM_STEP_NODELIST",
@@ -67,7 +67,8 @@ def batch_variables(request: Request, release: Release | None) -> dict[str, Text
     values: dict[str, object] = {
         name: chr(FIRST_UNSET + index) for index, name in enumerate(_MAY_BE_UNSET)
     }
-    if not options.given:  # It may be the script of a task.
+    # A script without directives may run as a task, where these variables can be set.
+    if not options.given:
         values = dict.fromkeys(values, UNKNOWN)
     for name, needs in SET_BY.items():
         if (options.open or options.get(*needs)) and not is_dropped(name, release):

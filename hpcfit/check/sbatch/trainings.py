@@ -30,11 +30,13 @@ _DISTRIBUTED = re.compile(
 class TrainingCall(NamedTuple):
     call: Call
     launcher: LauncherCall | None
-    settings: tuple[Option, ...]  # the program's own: `--a-b 1`, `x.a_b=1` and `X.A_B 1` are a_b
-    workers: Option | None  # of each rank
-    copies: int  # like it that run in the background at once, itself included
-    processes: int | None  # that one copy starts on a node, or that one task does
-    ranks: int  # a lower bound for all that share `cpus`
+    # These are the program's own options. `--a-b 1`, `x.a_b=1` and `X.A_B 1` are all named a_b.
+    settings: tuple[Option, ...]
+    workers: Option | None  # This option sets the loader workers per rank.
+    copies: int  # This counts the program's simultaneous background copies, including this one.
+    # This is the number of processes that one copy, or one task, starts on a node.
+    processes: int | None
+    ranks: int  # This is a lower bound on the number of ranks that share `cpus`.
     cpus: int | None
 
     @property
@@ -67,7 +69,7 @@ class TrainingCall(NamedTuple):
 
     @property
     def says_training(self) -> bool:
-        """Whether it looks like the job's purpose, not like a preparation or a summary."""
+        """Whether this looks like the job's main training, and not a preparation or a summary."""
         named = any(_PURPOSE.search(program_name(word)) for word in self.call.words[:4])
         return bool(self.launcher or self.says_distributed or named)
 
@@ -84,7 +86,8 @@ def is_chore(call: Call) -> bool:
 
 
 def _trains(call: Call) -> bool:
-    if call.words[0].anything:  # An interpreter named by a variable, or an unknown wrapper.
+    # The program is unknown: it may be an interpreter in a variable, or some wrapper.
+    if call.words[0].anything:
         return False
     if not call.words[0].known and len(call.words) > 1 and call.words[1].text.endswith(".py"):
         return True
@@ -97,20 +100,21 @@ def _settings(words: Sequence[Text]) -> Iterator[Option]:
         if equals or key.startswith("--") or ("." in key and key.isupper()):
             name = key.lstrip("-+").rpartition(".")[2].lower().replace("-", "_")
             yield Option(name, word.cut(len(key) + 1) if equals else following, word.line)
-        elif re.fullmatch(r"-j[0-9]*", key):  # as in torchvision's and timm's scripts
+        # torchvision's and timm's scripts take the number of workers as -j.
+        elif re.fullmatch(r"-j[0-9]*", key):
             yield Option("workers", word.cut(2) if key[2:] else following, word.line)
 
 
 def _workers(call: Call, settings: tuple[Option, ...]) -> Option | None:
     if call.name.startswith("nnUNet") and (value := call.env.get("nnUNet_n_proc_DA")):
         return Option("nnUNet_n_proc_DA", value, value.line)
-    # The last of each name counts, and of several loaders the one with the most.
+    # Take the last value of each option. If there are several loaders, take the largest.
     given = {option.name: option for option in settings if _WORKERS.fullmatch(option.name[:40])}
     return max(given.values(), key=lambda option: option.value.number or 0, default=None)
 
 
 def _copies(calls: list[Call]) -> list[int]:
-    """For each call, how often its program runs in the background at the same time."""
+    """Return, for each call, how many copies of its program run in the background at once."""
     running: dict[str, set[int]] = {}
     groups = []
     for call in calls:
@@ -127,7 +131,7 @@ def _copies(calls: list[Call]) -> list[int]:
 
 
 def _share_of_node(step: SrunStep | None, request: Request) -> tuple[int | None, int | None]:
-    """The tasks that run side by side, and the CPUs that they have."""
+    """Return how many tasks run side by side on a node, and how many CPUs they share."""
     if not step:
         return 1, request.usable_cpus
     tasks = step.tasks_per_node
@@ -166,7 +170,8 @@ def find_trainings(calls: list[Call], request: Request) -> list[TrainingCall]:
             devices = next((o.value.number for o in settings[::-1] if o.name == "devices"), None)
             processes = devices if devices == request.gpus else 1
         tasks, cpus = _share_of_node(step, request)
-        if launcher and tasks != 1:  # A fault of its own, or tasks that take turns.
+        # Either another rule reports the extra launchers, or the tasks take turns.
+        if launcher and tasks != 1:
             cpus = None
         ranks = (processes or 1) * (1 if call.tested_rank else tasks or 1) * (1 if step else copies)
         trainings.append(

@@ -18,7 +18,7 @@ _UV = grammar(
     "m/module",
 )
 _MPI = ("mpirun", "mpiexec", "mpiexec.hydra", "ibrun", "pdsh", "clush", "horovodrun")
-# For each wrapper: its options, and how many operands come before the program.
+# Maps each wrapper to its options and to the number of operands before the wrapped program.
 _PLAIN: dict[str, tuple[Grammar, int]] = {
     "nohup": (grammar(""), 0),
     "setsid": (grammar(""), 0),
@@ -105,7 +105,7 @@ def _container(words: Sequence[Text], state: State, context: Context) -> Unwrapp
         return None
     options = read_options(action[1:], _CONTAINER)
     rest = options.rest
-    # An unknown word right before a program was the image.
+    # Drop the image, unless a program comes first: then the unknown word before it was the image.
     if rest and not (options.open and _PROGRAM.fullmatch(program_name(rest[0]))):
         options = options._replace(open=options.open or rest[0].text.startswith("instance:"))
         rest = rest[1:]
@@ -132,7 +132,10 @@ def _container(words: Sequence[Text], state: State, context: Context) -> Unwrapp
 def unwrap(
     words: Sequence[Text], state: State, context: Context, request: Request
 ) -> Unwrapped | None:
-    """The command that a wrapper starts, or None. The wrapper's variables go into `state`."""
+    """Return the command that a wrapper starts and its context, or None if there is no wrapper.
+
+    The variables that the wrapper sets are stored in `state`.
+    """
     name = program_name(words[0])
     if name == "srun":
         return _srun(words, state, context, request)

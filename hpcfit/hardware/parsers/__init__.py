@@ -1,1 +1,1 @@
-"""Reading the outputs of the programs that describe a node, with a file for each."""
+"""Parsers for the outputs of the programs that describe a node, with one module for each."""

@@ -1,4 +1,4 @@
-"""Saved lists of GPUs: nvidia-smi in its forms, and what collect_env repeats of it."""
+"""Parse saved GPU lists: nvidia-smi in its various forms, rocm-smi and PyTorch's collect_env."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ def _table(text: str) -> _Numbered:
 
 
 def _listed(text: str) -> _Numbered:
-    """`nvidia-smi -L`. In a training's log, `GPU 0:` may start any line."""
+    """Parse `nvidia-smi -L`. Look for its markers first, as a training log may print `GPU 0:`."""
     if "(UUID" in text or "GPU models and configuration" in text:
         for index, name, slices in _LISTED.findall(text):
             names = tuple(f"MIG {size}" for size in re.findall(r"MIG +(\S+)", slices))
@@ -42,7 +42,7 @@ def _listed(text: str) -> _Numbered:
 
 
 def _queried(text: str) -> _Numbered:
-    """`nvidia-smi --query-gpu=name,memory.total --format=csv`."""
+    """Parse `nvidia-smi --query-gpu=name,memory.total --format=csv`."""
     title = _QUERY_TITLE.search(text) if "memory.total [MiB]" in text else None
     names = [name.strip() for name in title[0].split(",")] if title else []
     rows = text[title.end() :].split("\n") if title else []
@@ -64,7 +64,7 @@ def _another_machine() -> TwoMachinesError:
 
 
 def _merged(first: Accelerator, second: Accelerator) -> Accelerator:
-    # The table cuts long names short.
+    # nvidia-smi's table truncates long names, so one name may be a prefix of the other.
     short, full = sorted((first.model or "", second.model or ""), key=lambda n: len(n.rstrip(".")))
     if not full.startswith(short.removesuffix(_CUT).strip()):
         raise _another_machine()
@@ -76,7 +76,7 @@ def _merged(first: Accelerator, second: Accelerator) -> Accelerator:
 
 
 def _in_order(numbered: Iterable[tuple[str, Accelerator]]) -> list[Accelerator]:
-    """A log may show each GPU many times."""
+    """Return one merged record per GPU index, because a log may show each GPU many times."""
     gpus: dict[str, Accelerator] = {}
     for index, gpu in numbered:
         gpus[index] = _merged(gpus.get(index, gpu), gpu)
@@ -104,7 +104,10 @@ def read_gpus(text: str, evidence: Evidence) -> None:
 
 
 def with_slices(gpus: list[Accelerator]) -> list[Accelerator]:
-    """As Slurm counts them, and with only the whole words of a name that was cut."""
+    """Replace split GPUs by their MIG slices, as Slurm counts them.
+
+    Also trim a truncated model name to its whole words.
+    """
     counted = []
     for gpu in gpus:
         if gpu.model and gpu.model.endswith(_CUT):

@@ -1,4 +1,4 @@
-"""Slurm's host lists: gpu[01-04,07],rack[1-2]n[1-8]."""
+"""Parse Slurm's host lists, such as gpu[01-04,07],rack[1-2]n[1-8]."""
 
 import itertools
 import math
@@ -50,7 +50,7 @@ def _patterns(text: str) -> list[list[str | _Ranges]]:
 
 
 def host_count(text: str) -> int:
-    """How many names a list holds, without writing them out."""
+    """Return how many hosts a list names, without expanding it."""
     return sum(
         math.prod(sum(len(r) for r, _ in piece) for piece in pattern if not isinstance(piece, str))
         for pattern in _patterns(text)

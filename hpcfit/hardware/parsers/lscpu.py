@@ -16,7 +16,10 @@ _NOT_X86 = re.compile(r"aarch|arm|ppc|power|s390|riscv|neoverse", re.IGNORECASE)
 
 
 def text_fields(text: str) -> _Fields:
-    """Names and values. On a terminal, lscpu wraps long values even in the middle of a word."""
+    """Return lscpu's (name, value) pairs, joining wrapped lines.
+
+    On a terminal, lscpu wraps long values even in the middle of a word.
+    """
     fields: list[tuple[str, list[str]]] = []
     wrapping = False
     for line in text.splitlines() if "CPU(s)" in text else ():
@@ -63,7 +66,8 @@ def read_lscpu(pairs: _Fields) -> Processor | None:
         raise InputError(f"a node has at most {MAX_CPUS:,} CPUs", "save lscpu's output again")
     cpus = len(parse_cpus(fields.get("On-line CPU(s) list", ""))) or cpus
     cores = sockets * per_socket if sockets and per_socket else None
-    # With cores of two sizes, only some have two threads; any other misfit is a partial count.
+    # On a hybrid CPU only some cores have two threads, so allow a range. A core count outside that
+    # range is incomplete, so derive it from the CPUs.
     if threads and not (cores and cores <= cpus <= cores * threads):
         cores = max(1, cpus // threads)
     domains: dict[int, tuple[int, ...]] = {}
@@ -73,7 +77,7 @@ def read_lscpu(pairs: _Fields) -> Processor | None:
     domains = {domain: ids for domain, ids in sorted(domains.items()) if ids}
     listed = [cpu for ids in domains.values() for cpu in ids]
     if not len(listed) == len(set(listed)) == cpus:
-        domains = {}  # Cut short.
+        domains = {}  # The NUMA lists are incomplete, so ignore them.
     model = one_line(fields.get("Model name", "")).strip("-") or None
     x86 = not _NOT_X86.match(fields.get("Architecture") or model or "")
     flags = fields.get("Flags")
@@ -93,15 +97,16 @@ def read_lscpu(pairs: _Fields) -> Processor | None:
 def one_id_per_core(
     domains: dict[int, tuple[int, ...]], cpus: int, cores: int | None, *, x86: bool
 ) -> tuple[dict[int, tuple[int, ...]], bool]:
-    """The first thread of each core, and whether that is a guess."""
+    """Return the id of each core's first thread by NUMA domain, and whether that is a guess."""
     if not cores or cpus % cores:
         return {}, False
     threads = cpus // cores
     if threads == 1:
         return domains, False
-    # x86 numbers every core's first thread before any second one, which shows across domains.
+    # x86 numbers every core's first thread before any second one. The lists can confirm that only
+    # if there are several domains.
     low = {domain: tuple(cpu for cpu in ids if cpu < cores) for domain, ids in domains.items()}
     if x86 and all(len(low[domain]) * threads == len(ids) for domain, ids in domains.items()):
         return low, len(domains) == 1
-    # POWER, and many virtual machines, number a core's threads together.
+    # POWER and many virtual machines give a core's threads consecutive ids.
     return {domain: ids[::threads] for domain, ids in domains.items()}, x86

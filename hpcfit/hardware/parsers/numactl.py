@@ -11,7 +11,7 @@ from hpcfit.hardware.parsers.lscpu import one_id_per_core
 from hpcfit.hardware.shape import slurm_shape
 
 _AVAILABLE = re.compile(r"available: +(\d{1,4}) +nodes", re.ASCII)
-# A terminal wraps the list of CPUs.
+# The list of CPUs may span lines, because a terminal wraps it.
 _DOMAIN = re.compile(
     r"node +(\d{1,4}) +cpus:([\d\s]{0,99999})node +\1 +size: +(\d{1,12}) +MB", re.ASCII
 )
@@ -29,7 +29,7 @@ def read_numactl(text: str) -> NumaListing | None:
     if not listed:
         return None
     available = _AVAILABLE.search(text)
-    # Domains without CPUs hold the memory of GPUs and other devices, so they may be left off.
+    # Domains without CPUs hold only the memory of GPUs and other devices, so they may be missing.
     whole = len(domains) == int(available[1]) if available else False
     whole |= max(listed) + 1 == len(listed) and not (available and all(domains.values()))
     if not whole or len(set(listed)) < len(listed) or max(listed) >= MAX_CPUS:
@@ -39,7 +39,10 @@ def read_numactl(text: str) -> NumaListing | None:
 
 
 def _threads_shown(domains: dict[int, tuple[int, ...]], cpus: int) -> int:
-    """2 for lists like 0-23,48-71: x86 numbers every core's first thread before any second one."""
+    """Guess the threads per core: 2 for CPU lists like 0-23,48-71, and otherwise 1.
+
+    x86 numbers every core's first thread before any second one.
+    """
     for ids in domains.values():
         first, second = ids[: len(ids) // 2], ids[len(ids) // 2 :]
         evenly_spaced = len({b - a for a, b in pairwise(ids)}) < 2
@@ -49,7 +52,10 @@ def _threads_shown(domains: dict[int, tuple[int, ...]], cpus: int) -> int:
 
 
 def with_domains(processor: Processor | None, listing: NumaListing, node: SlurmNode) -> Processor:
-    """What lscpu says, with the domains that it lacks. numactl does not tell cores from threads."""
+    """Return lscpu's facts, with numactl's NUMA domains if lscpu gave none.
+
+    numactl does not distinguish cores from threads, so without lscpu the cores may be a guess.
+    """
     domains = listing.domain_cpus
     cpus = sum(map(len, domains.values()))
     if processor and (processor.domain_cpus or processor.cpus != cpus):

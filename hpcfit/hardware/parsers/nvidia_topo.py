@@ -11,7 +11,7 @@ _COLUMNS = ("CPU Affinity", "NUMA Affinity", "GPU NUMA ID")
 
 
 def read_topo(text: str) -> list[Accelerator] | None:
-    """The GPUs of the matrix. Cells are told apart by content, since pasting loses the tabs."""
+    """Return the GPUs in the matrix. Cells are recognised by content, since pasting loses tabs."""
     header: list[str] = []
     rows: dict[str, list[str]] = {}
     for line in text.splitlines() if "GPU0" in text else ():

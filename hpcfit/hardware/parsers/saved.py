@@ -1,4 +1,4 @@
-"""Saved outputs, recognised by content. One file may hold several."""
+"""Read saved command outputs, recognising each by its content. One file may hold several."""
 
 import json
 import re
@@ -29,10 +29,10 @@ _JSON_START = re.compile(r'^ *\{\s*"', re.MULTILINE)
 
 
 def read_saved(paths: Sequence[str]) -> Evidence:
-    """Merge files; `-` is standard input. One that cannot be read is left out with a warning."""
+    """Read and merge files, where `-` is standard input. Skip unreadable ones with a warning."""
     evidence, failures = Evidence(), []
     for path in paths:
-        # A file that fails half way must leave nothing behind.
+        # Parse into a copy, so that a file that fails halfway leaves the evidence unchanged.
         trial = Evidence(**{name: copy(value) for name, value in vars(evidence).items()})
         try:
             read_output(plain_text(decode_text(_content(path))), trial)
@@ -94,7 +94,10 @@ def read_output(text: str, evidence: Evidence) -> None:
 
 
 def _split_json(text: str) -> tuple[list[dict[str, Any]], str]:
-    """The JSON objects that start a line, and the text around them, with its line numbers."""
+    """Return the JSON objects that start a line, and the remaining text.
+
+    Blank lines replace the objects, so that the text keeps its line numbers.
+    """
     documents, rest, position = [], [], 0
     while match := _JSON_START.search(text, position):
         start = text.index("{", match.start())

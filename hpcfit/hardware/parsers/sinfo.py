@@ -9,7 +9,7 @@ from hpcfit.hardware.parsers.sinfo_table import Row, read_rows
 from hpcfit.hardware.parsers.slurm_records import add_node, node_from, partition_from
 
 _AUTHORITY = -1
-# Each column's key in Slurm's records, and the key of a node file that rests on it.
+# Maps each column to its key in Slurm's records, and to the node file key that depends on it.
 _COUNTS = {
     "CPUS": ("cpus", "cores"),
     "SOCKETS": ("sockets", "cores"),
@@ -22,7 +22,7 @@ _NARROW = "sinfo may have cut it off at the column's width"
 
 
 def _hosts(row: Row) -> str:
-    """Of a list that was cut off, the hosts that are sure."""
+    """Return the row's host list. If it was truncated, keep only the hosts that are certain."""
     listed = row.cells.get("NODELIST") or row.cells.get("HOSTNAMES", "")
     if listed.count("[") > listed.count("]"):
         before, _, inside = listed.rpartition("[")
@@ -38,7 +38,8 @@ def _node(row: Row) -> SlurmNode:
         cells |= dict(zip(("SOCKETS", "CORES", "THREADS"), shape, strict=True))
     if "CPUS(A/I/O/T)" in cells and host_count(_hosts(row)) == 1:
         cells.setdefault("CPUS", cells["CPUS(A/I/O/T)"].rpartition("/")[2])
-    if cells.get("CPUS", "").endswith("+"):  # The least of each count may be those of no node.
+    # With `+`, each count is a minimum over different nodes, so together they may fit no node.
+    if cells.get("CPUS", "").endswith("+"):
         cells.pop("SOCKETS", None)
         cells.pop("CORES", None)
     for title, (name, key) in _COUNTS.items():
@@ -50,7 +51,7 @@ def _node(row: Row) -> SlurmNode:
                 uncertain[key] = _NARROW
     if "GRES" in cells:
         gres = re.sub(r"\([^)]*\)?", "", cells["GRES"])
-        # A type without its count has lost it.
+        # A GPU type without a count means that the column was truncated.
         counted = not re.search(r"(^|,)gpu:(?!([^,]*:)?\d+(,|$))", gres)
         if counted:
             record["gres"] = gres
@@ -65,7 +66,7 @@ def _node(row: Row) -> SlurmNode:
 def _add(evidence: Evidence, host: str, node: SlurmNode, partition: str) -> None:
     known = evidence.nodes.get(host)
     partitions = {*(known.partitions or () if known else ()), partition} - {""}
-    # A row that sums up unlike nodes does not replace one that is exact.
+    # A row that summarises different nodes must not replace an exact record.
     if known and node.uncertain and not known.uncertain and known.cpus and known.memory_mb:
         node = SlurmNode(gpus=node.gpus, authority=_AUTHORITY)
     elif known and known.uncertain and not node.uncertain and node.cpus and node.memory_mb:
@@ -89,7 +90,7 @@ def _add_partition(evidence: Evidence, cells: dict[str, str]) -> str:
 
 
 def read_sinfo(text: str, evidence: Evidence) -> bool:
-    """Say whether there was a table."""
+    """Add sinfo's tables to the evidence, and return whether the text had any."""
     rows, named = list(read_rows(text)), 0
     for number, row in enumerate((row for row in rows if row.cells), 1):
         try:
@@ -97,7 +98,7 @@ def read_sinfo(text: str, evidence: Evidence) -> bool:
             named += host_count(_hosts(row))
             if max(named, len(evidence.nodes)) > MAX_HOSTS:
                 raise too_many_hosts()
-            # Without names, rows get some that --host can pick.
+            # A row without host names gets a made-up name, so that --host can select it.
             unnamed = partition if len(rows) == 1 else f"{partition or 'row'}-{number}"
             for host in expand_hosts(_hosts(row)) if _hosts(row) else [unnamed]:
                 _add(evidence, host, node, partition)

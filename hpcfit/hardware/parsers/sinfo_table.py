@@ -1,4 +1,4 @@
-"""sinfo's tables, cut into cells by their header. Any columns may be there, in any order."""
+"""Split sinfo's tables into cells by their header. Any columns may appear, in any order."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _COLUMNS = {
         "MAX_CPUS_PER_NODE": r"\d{1,9}|UNLIMITED",
     }.items()
 }
-_OTHERS = ("NODES", "AVAIL")  # Titles that look like cut ones.
+_OTHERS = ("NODES", "AVAIL")  # These are whole titles, although they look like truncated ones.
 _HEADER = re.compile(r"^[ |]*[A-Z][A-Z_:/() |,;]*$", re.MULTILINE)
 _TITLE = re.compile(r"[A-Z][A-Z_:/()]*")
 _RULE = re.compile(r"[\s|:=+`-]*")
@@ -36,13 +36,13 @@ _FREE_TEXT = ("REASON", "COMMENT", "EXTRA")
 
 class Row(NamedTuple):
     line: int
-    cells: dict[str, str]  # empty if the line could not be read
+    cells: dict[str, str]  # This is empty if the line could not be read.
     full: frozenset[str] = frozenset()
-    """The cells that fill their column, where sinfo cuts a value off without a sign."""
+    """The titles of the cells that fill their column, which sinfo may have silently truncated."""
 
 
 def _column(title: str) -> str:
-    """A narrow column cuts its title too."""
+    """Return a column's full title, since sinfo truncates the title of a narrow column too."""
     if title in _COLUMNS or title in _OTHERS or len(title) < 3:
         return title
     return next((name for name in _COLUMNS if name.startswith(title)), title)
@@ -52,7 +52,7 @@ def _ways_to_cut(row: str, header: str, spans: list[tuple[int, int]]) -> Iterato
     if separator := next((sign for sign in "|;," if sign in header), None):
         cells = row.split(separator)[header.lstrip().startswith(separator) :]
         cells = cells[: len(cells) - header.rstrip().endswith(separator)]
-        # A comma also stands inside lists of hosts and resources.
+        # Commas also occur inside host and resource lists, so a second split below skips those.
         yield [cell.strip() for cell in cells]
         if separator == ",":
             yield [cell.strip() for cell in re.split(r",(?![^\[(]*[\])])", row)]
@@ -62,13 +62,13 @@ def _ways_to_cut(row: str, header: str, spans: list[tuple[int, int]]) -> Iterato
     if free and len(cells) > len(spans):
         del cells[free[0] + 1 : free[0] + 1 + len(cells) - len(spans)]
     yield cells
-    # By position: a cell may be empty, or touch the next.
+    # Finally, split by position, because a cell may be empty or touch the next one.
     starts = [start for start, _ in spans]
     yield [row[start:end].strip() for start, end in zip(starts, [*starts[1:], None], strict=True)]
 
 
 def _full(row: str, texts: list[str], spans: list[tuple[int, int]]) -> set[int]:
-    """The cells without padding, in a row whose cells all stand under their titles."""
+    """Return the indices of cells without padding, or none if the row is not aligned."""
     full = set()
     for index, (text, (start, end)) in enumerate(zip(texts, spans, strict=True)):
         left, right = row.startswith(text, start), row[max(0, end - len(text)) : end] == text
@@ -91,7 +91,7 @@ def _read_row(line: int, row: str, header: str, spans: list[tuple[int, int]]) ->
         if len(texts) != len(titles) or not all(_COLUMNS[t].fullmatch(c) for t, c in cells.items()):
             continue
         full = {titles[index] for index in _full(row, texts, spans)}
-        # `sinfo -Nl` gives memory six digits, however its spaces were pasted.
+        # `sinfo -Nl` has room for six digits of memory, even if pasting changed the alignment.
         if len(cells.get("MEMORY", "")) == 6 and "MEMORY TMP_DISK WEIGHT" in " ".join(titles):
             full.add("MEMORY")
         return Row(line, cells, frozenset(full))
@@ -104,7 +104,7 @@ def _is_header(row: str) -> bool:
 
 
 def read_rows(text: str) -> Iterator[Row]:
-    """The rows of every table. Two lines that do not fit end one."""
+    """Yield the rows of every table. Two consecutive lines that do not fit end a table."""
     if not any(_is_header(found[0]) for found in _HEADER.finditer(text)):
         return
     header, spans, misfit = "", [], None

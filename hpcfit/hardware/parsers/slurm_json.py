@@ -1,4 +1,4 @@
-"""The JSON of `scontrol --json show node`, which slurmrestd and older sinfo share."""
+"""Parse the JSON of `scontrol --json show node`. slurmrestd and older sinfo use it too."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ _TEXT_KEYS = {
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, dict):  # Newer releases wrap numbers that may be unset.
+    if isinstance(value, dict):  # Newer releases wrap a number that may be unset in an object.
         value = value.get("number") if value.get("set") and not value.get("infinite") else None
     if isinstance(value, float) and value.is_integer():
         value = int(value)

@@ -12,7 +12,7 @@ from hpcfit.core.units import parse_time
 from hpcfit.hardware.facts import Partition, SlurmNode
 
 Record = Mapping[str, str]
-"""Values by their keys in lower case."""
+"""A record's values, by lower-case key."""
 
 _NOTHING = ("", "(null)", "n/a", "none", "unlimited", "infinite")
 _BRACKETS = re.compile(r"\([^()]*\)")
@@ -26,7 +26,7 @@ def _value(record: Record, *keys: str) -> str | None:
 
 
 def _number(record: Record, *keys: str) -> int | None:
-    """A count. Slurm writes 0 for one that is not set."""
+    """Return the count under the first key present, or None. Slurm writes 0 for an unset count."""
     value = _value(record, *keys)
     if value is not None and not _AMOUNT.fullmatch(value):
         key = next(key for key in keys if key in record)
@@ -35,7 +35,7 @@ def _number(record: Record, *keys: str) -> int | None:
     return int(value or 0) or None
 
 
-@lru_cache(maxsize=256)  # Most nodes of a cluster share their lists.
+@lru_cache(maxsize=256)  # Most nodes of a cluster have the same lists.
 def _words(text: str | None) -> tuple[str, ...]:
     return tuple(word for word in (text or "").split(",") if word)
 
@@ -45,7 +45,7 @@ _cpus = lru_cache(maxsize=256)(parse_cpus)
 
 @lru_cache(maxsize=256)
 def gpus_in(gres: str) -> tuple[tuple[str, int], ...]:
-    """The GPUs of each type in a Gres value. `mps` and `shard` are parts of those."""
+    """Count the GPUs of each type in a Gres value, ignoring `mps` and `shard` (parts of GPUs)."""
     gpus: Counter[str] = Counter()
     for item in _BRACKETS.sub("", gres).split(","):
         name, *fields = re.sub(r"^gres[:/]", "", item.strip()).split(":")
@@ -105,7 +105,7 @@ def partition_from(record: Record) -> Partition:
 
 
 def add_node(nodes: dict[str, SlurmNode], name: str, node: SlurmNode) -> None:
-    """Keep a record; of two for one node, the lesser only fills the other's gaps."""
+    """Store a node's record. If it has two, the less authoritative one only fills in gaps."""
     if name in nodes:
         lesser, greater = sorted([nodes[name], node], key=lambda each: each.authority)
         given: dict[str, Any] = {k: v for k, v in greater._asdict().items() if v is not None}

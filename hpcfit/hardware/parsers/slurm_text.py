@@ -18,7 +18,7 @@ from hpcfit.hardware.parsers.slurm_records import (
 
 _STARTS = ("nodename", "partitionname", "nodeset")
 _START = re.compile(rf"\s*(?:{'|'.join(_STARTS)})\s*=", re.IGNORECASE)
-# No space may follow a bare `=`, since scontrol prints empty values: `AllocTRES= CapWatts=n/a`.
+# Do not skip spaces after a bare `=`: scontrol prints empty values (`AllocTRES= CapWatts=n/a`).
 _PAIR = re.compile(r'(?<!\S)(\w+)(?:\s+=\s*|=)("[^"]*"|\S*)', re.ASCII)
 _FREE_TEXT = ("reason", "comment", "extra")
 _SELECT = re.compile(r"^ *SelectType *= *(select/\w+)", re.IGNORECASE | re.MULTILINE)
@@ -34,7 +34,8 @@ def read_slurm_text(text: str, evidence: Evidence) -> None:
     for line, own in _records(text):
         start = next(iter(own))
         name, any_record = own[start], True
-        if name.upper() == "DEFAULT" and "allowgroups" not in own:  # Else scontrol printed it.
+        # A record with AllowGroups comes from scontrol, so there DEFAULT is a real partition name.
+        if name.upper() == "DEFAULT" and "allowgroups" not in own:
             defaults[start] |= own
             continue
         record = ChainMap(own, defaults[start]) if defaults[start] else own
@@ -72,7 +73,7 @@ def _from_gres_conf(record: Record) -> bool:
 def _format(record: Record, *, in_conf: bool) -> tuple[str, int]:
     if "cputot" in record or "arch" in record:
         return "scontrol show node", 2
-    # `slurmd -C` prints a line for slurm.conf, in which no Gres does not mean no GPUs.
+    # `slurmd -C` prints a line in slurm.conf's format, but it may omit Gres on a node with GPUs.
     if "uptime" in record or (
         not in_conf and "socketsperboard" in record and "state" not in record
     ):
@@ -81,7 +82,7 @@ def _format(record: Record, *, in_conf: bool) -> tuple[str, int]:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Numbered lines, joined where one ends in a backslash."""
+    """Yield lines with their numbers, joining those that end in a backslash to the next."""
     held: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
         if "\\" in line and line.partition("#")[0].rstrip().endswith("\\"):
@@ -96,7 +97,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each record with its line. scontrol spreads one over many lines."""
+    """Yield each record with its first line's number. scontrol spreads a record over many lines."""
     first = 0
     record: dict[str, str] = {}
     for number, line in _lines(text):
@@ -118,7 +119,7 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _read_gres_lines(text: str, evidence: Evidence) -> None:
-    """`sinfo -o "%N %G"` without its header, or lines of scontrol that grep has picked."""
+    """Read GPU counts from headerless `sinfo -o "%N %G"`, or from grepped lines of scontrol."""
     named = 0
     if "gpu:" not in text:
         return

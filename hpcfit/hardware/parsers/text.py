@@ -1,4 +1,4 @@
-"""Saved terminal output as plain text, however it was captured."""
+"""Convert saved terminal output to plain text, however it was captured."""
 
 import re
 
@@ -11,9 +11,9 @@ _QUOTED = re.compile(r"^(?:> ?)+", re.MULTILINE)
 
 
 def plain_text(text: str) -> str:
-    """Without colours, tabs, carriage returns or an e-mail's quote marks."""
+    """Remove colours, tabs, carriage returns and e-mail quote marks from the text."""
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    # The tests in front of the patterns only save time, on a large cluster's output.
+    # The `if` before each substitution only saves time on a large cluster's output.
     text = _ESCAPES.sub("", text) if "\x1b" in text else text
     text = _BARE_UNDERLINE.sub("", text) if "[4m" in text or "[0m" in text else text
     if not text.replace("\n", "").isprintable():
@@ -22,6 +22,6 @@ def plain_text(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """Printable text with single spaces."""
+    """Collapse whitespace to single spaces, and drop unprintable characters."""
     text = " ".join(text.split())
     return text if text.isprintable() else "".join(filter(str.isprintable, text))
