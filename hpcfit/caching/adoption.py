@@ -1,6 +1,6 @@
-"""Using a cache on disk whose name does not depend on the files that its dataset names.
+"""Reuses an older cache on disk, whose name does not depend on the dataset's files.
 
-Those are the caches of format 1, and those of format 2 that were named before files counted.
+These are caches of format 1, and caches of format 2 from before the files became part of the name.
 """
 
 import os
@@ -30,7 +30,7 @@ def adopt(file: CacheFile, identity: DatasetIdentity, files: NamedFiles) -> Cach
     if files.last_change_ns > os.stat(old.path).st_mtime_ns:
         return None
     if hasattr(identity.seeded.read, "calls"):
-        # Its fill did not check how the dataset calls its transforms, which reading does.
+        # The old fill did not check how the dataset calls its transforms. Reading samples does.
         for slot in within(_SECONDS, spread(identity.seeded.slots, _SAMPLES)):
             read_slots(identity.seeded, [slot])
     with suppress(OSError):

@@ -55,7 +55,7 @@ def cache(
     folder = None if folder is None else _make_folder(folder)
     may_be_random, epochs = epochs is not None, epochs and operator.index(epochs)
     if epochs == 1 and not (folder and _has_files(folder, key, len(dataset), epochs)):
-        epochs = None  # One draw has the same seeds and the same file, whether it is named or not.
+        epochs = None  # A single draw has the same seeds and file with or without `epochs=1`.
     request = _Request(dataset, key, epochs, may_be_random, before_transform, depends_on)
     identity = _identify(request)
     file = CacheFile(key, epochs, _layout(identity), find_cache_dir(), folder)
@@ -106,7 +106,7 @@ def _identify(request: _Request) -> DatasetIdentity:
         raise frozen_error(key, seeded.dataset, "the dataset has set_epoch")
     if frozen and identity.held_states and depends_on is None:
         identity = with_own_draws(identity)
-    # A list's samples are there already, so reading them cannot draw.
+    # A list's samples already exist, so reading them cannot draw random numbers.
     return identity._replace(may_be_random=may_be_random or type(dataset) in (list, tuple))
 
 
@@ -116,9 +116,9 @@ def _fingerprint(before_transform: bool, counters: Collection[Hashable], dataset
 
 def _is_same(request: _Request, digest: bytes, dataset: Any, handed_out: bool) -> bool:
     if not len(dataset):
-        return True  # It was emptied to free its memory.
+        return True  # The dataset was emptied to free its memory.
     if handed_out and request.depends_on is not None:
-        return False  # `depends_on` vouches only for what was not changed through the cache.
+        return False  # `depends_on` does not cover changes made through the cached dataset.
     try:
         with generators_kept(survey(dataset).generators):
             return _identify(request._replace(dataset=dataset)).digest == digest
@@ -136,7 +136,7 @@ def _has_files(folder: str, key: str, length: int, epochs: int) -> bool:
 
 
 def _by_named_files(file: CacheFile, request: _Request, identity: DatasetIdentity) -> CacheFile:
-    """Give a cache on disk another name once the dataset's files have changed."""
+    """Return the cache on disk to use. Its name changes whenever the dataset's files do."""
     if request.depends_on is None:
         texts = texts_in(identity.seeded.dataset, every_attribute=False)
     else:

@@ -1,4 +1,4 @@
-"""What can be told of code without running it: whose it is, and which names it uses."""
+"""Inspects code without running it, to find whether it is the user's and which names it uses."""
 
 import dis
 import os
@@ -16,14 +16,14 @@ _LIBRARY_PREFIXES = (
 
 
 def is_own_file(path: str | None) -> bool:
-    """Tell the training's own source from Python's, hpcfit's and that of installed packages."""
+    """Return whether the file is the user's source, and not Python's, hpcfit's or a package's."""
     if not path or path.startswith(_LIBRARY_PREFIXES) or path.endswith(".so"):
         return False
     return "/site-packages/" not in path and "/dist-packages/" not in path
 
 
 def is_own_module(module: ModuleType) -> bool:
-    """A folder without an `__init__.py` is a module too, and has no file."""
+    """Return whether the module is the user's. A namespace package has folders and no file."""
     if path := vars(module).get("__file__"):
         return is_own_file(path)
     return any(is_own_file(f"{folder}/") for folder in vars(module).get("__path__", ()))
@@ -40,7 +40,7 @@ def is_own_class(kind: type) -> bool:
 
 
 def without_hooks(value: Any) -> Any:
-    """Return a library's own function in the place of hpcfit's hook, whose state changes."""
+    """Return the library function that an hpcfit hook wraps, since the hook's own state changes."""
     while (
         value.__code__.co_filename.startswith("<hpcfit")
         if type(value) is FunctionType
@@ -62,7 +62,8 @@ def wrapped_code(value: object) -> list[CodeType]:
             value = value.__func__  # type: ignore[attr-defined]
         else:
             try:
-                attributes = object.__getattribute__(value, "__dict__")  # Runs none of its code.
+                # Unlike getattr, this runs none of the object's code.
+                attributes = object.__getattribute__(value, "__dict__")
             except (AttributeError, TypeError):
                 break
             value = attributes.get("__wrapped__", attributes.get("func"))

@@ -1,7 +1,7 @@
-"""Noticing that a dataset was changed after it was cached, as for new labels or another size.
+"""Detects that a dataset has changed since it was cached, for example in its labels or size.
 
-The dataset is looked at before a loader starts its workers, as an epoch begins without them,
-and at the first read after the cache has handed out one of its attributes.
+The dataset is checked before a loader starts its workers, at the start of an epoch without workers,
+and at the first read after one of its attributes was accessed through the cache.
 """
 
 import mmap
@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 from hpcfit.caching.fill import forking
 from hpcfit.core.notes import warn
 
-# Looking may take this long, or two looks if that is more, and this share of the time beyond that.
+# Checks may take `_SECONDS` in all, or the time of two checks if that is more, plus `_SHARE` of the
+# elapsed time.
 _SECONDS, _SHARE = 1.0, 0.05
-# A loader forks its workers closer together than this, and before any of them reads.
+# A loader forks its workers less than this many seconds apart, and before any of them reads.
 _BETWEEN_FORKS = 1.0
 _watches: "weakref.WeakSet[ChangeWatch]" = weakref.WeakSet()
 
@@ -27,7 +28,7 @@ class Checks(NamedTuple):
     key: str
     fingerprint: Callable[[Any], bytes]
     is_same: Callable[[Any, bool], bool]
-    """The slower and final word on a dataset, given whether the cache has handed it out."""
+    """The slower, decisive comparison. It takes the dataset and the watch's `handed_out` flag."""
 
 
 class ChangeWatch:
@@ -36,20 +37,20 @@ class ChangeWatch:
         self.changed = self._busy = False
         self.due = True
         self.handed_out = False
-        """The training has got at the dataset through the cache, since the last look."""
+        """Whether the training has accessed the dataset through the cache since the last check."""
         self.has_drawn = False
-        """The cache itself has read the dataset, whose random transforms keep what they drew."""
+        """Whether the cache has read the dataset itself, so its random transforms changed."""
         self.owner = os.getpid()
         self._started = time.monotonic()
         self._digest = checks.fingerprint(dataset)
         self._cost = time.monotonic() - self._started
         self._spent = self._last_fork = 0.0
         self._read, self._reads_since_length = bytearray(len(dataset)), 0
-        self._read_since_fork = mmap.mmap(-1, 1)  # The workers share it.
+        self._read_since_fork = mmap.mmap(-1, 1)  # Forked workers share this flag.
         _watches.add(self)
 
     def note_read(self, index: int) -> None:
-        """A sample that is read for the second time shows that a new epoch has begun."""
+        """Record a read. A second read of a sample means a new epoch, and makes a check due."""
         if not self._read_since_fork[0]:
             self._read_since_fork[0] = True
         if self.owner == os.getpid():
@@ -59,12 +60,16 @@ class ChangeWatch:
             self._reads_since_length += 1
 
     def note_length(self) -> None:
-        """A sampler asks for the length as an epoch begins, and a wrapper may for every sample."""
+        """Record a call of `len`, and make a check due if it seems to start an epoch.
+
+        A sampler asks for the length as an epoch begins, but a wrapper may ask for every sample.
+        """
         self.due |= self._reads_since_length > 1
         self._reads_since_length = 0
 
     def note_hand_out(self, value: Any) -> None:
-        # Looking would copy the dataset's memory into a worker, so there only methods count.
+        # A check would copy the dataset's memory into a worker, so in a worker only access to a
+        # method triggers one.
         in_reach = callable(value) or self.owner == os.getpid()
         if in_reach and type(value) not in (int, float, bool, str):
             self.due = self.handed_out = True
@@ -83,8 +88,12 @@ class ChangeWatch:
             self._spent += time.monotonic() - began
 
     def _confirm(self) -> None:
-        """The difference may be harmless, such as a file that a direct read has opened."""
-        with suppress(Exception):  # The training has freed the dataset, and has only the cache.
+        """Decide whether a new fingerprint means a real change, and warn if it does.
+
+        The difference may be harmless, such as a file that a direct read has opened.
+        """
+        # This fails if the training has freed the dataset's data and uses only the cache.
+        with suppress(Exception):
             if self.handed_out or not self.has_drawn:
                 self.changed = not self.checks.is_same(self._dataset, self.handed_out)
         self._digest = self.checks.fingerprint(self._dataset)

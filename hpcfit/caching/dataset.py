@@ -37,7 +37,7 @@ class CachedDataset:
     transform: Callable[[Any], Any] | None
     _watch: "ChangeWatch | None" = None
     _bypassed = False
-    """The dataset has changed since it was cached, and every read goes to it."""
+    """Whether the dataset has changed since it was cached, so that all reads bypass the cache."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class CachedDataset:
 
     @property
     def dataset(self) -> Any:
-        """The wrapped dataset, or None in a pickled copy of a whole cache."""
+        """The wrapped dataset, or None in a pickled copy of a completely filled cache."""
         self._hand_out(None)
         return self._source.wrapped
 
@@ -118,7 +118,8 @@ class CachedDataset:
             self._watch.look()
         if bypassed := self._is_bypassed():
             source = source._replace(seeded=source.seeded._replace(dataset=None))
-        elif state and state.whole:  # The dataset may be large, or not pickle at all.
+        elif state and state.whole:
+            # Leave the dataset out, since it may be large or not pickle at all.
             seeded = SeededDataset(None, *source.seeded[1:4])
             source = source._replace(wrapped=None, seeded=seeded)
         arguments = file, source, self._transforms(), self._epoch, self._store.classes()
@@ -130,12 +131,12 @@ class CachedDataset:
     def __deepcopy__(self, memo: dict[int, Any]) -> "CachedDataset":
         try:
             wrapped = copy.deepcopy(self._source.wrapped, memo)
-        except Exception:  # It has a file open, which only the cache's own reads have opened.
+        except Exception:  # The cache's own reads have left a file open in the dataset.
             return self._around(copy.copy(self._source.wrapped), copy.deepcopy)
         return self._around(wrapped, lambda each: copy.deepcopy(each, memo))
 
     def _around(self, wrapped: Any, copied: Callable[[Any], Any]) -> "CachedDataset":
-        """Return a cache of a copy of the dataset, so that a change to one leaves the other."""
+        """Return a cache around a copy of the dataset, so that each can change separately."""
         source, before = self._source, self._source.seeded
         if wrapped is not None:
             stored = with_stand_ins(wrapped) if source.before_transform else wrapped
@@ -151,7 +152,7 @@ class CachedDataset:
         return other
 
     def _hand_out(self, value: Any) -> None:
-        """Have the dataset looked at before the next read, since the caller may change it."""
+        """Schedule a check of the dataset before the next read, since the caller may change it."""
         if self._watch:
             self._watch.note_hand_out(value)
 
@@ -208,7 +209,8 @@ class CachedDataset:
             self._watch.has_drawn = True
         with generators_kept(seeded.generators):
             sample = seeded.compute(slot)
-        # Through the codec, so that it equals a stored sample and shares nothing with the dataset.
+        # Encode and decode the sample, so that it equals a stored one and shares nothing with the
+        # dataset.
         return round_trip(sample, slot % self._length)
 
 
@@ -219,7 +221,7 @@ def _restore(
     epoch: SharedEpoch | None,
     classes: object = None,
 ) -> CachedDataset:
-    """`classes` is only there to make unpickling import the classes that the samples name."""
+    """Rebuild a cached dataset. `classes` only makes unpickling import the samples' classes."""
     cached = CachedDataset(file, source, transforms, epoch)
     with suppress(OSError):
         cached._store.look()
@@ -233,6 +235,6 @@ def _release(store: Store, fills: list[int]) -> None:
         forking.stop(supervisor, signal.SIGTERM)
     store.close()
     store.file.sweep()
-    # Once more at the end, for what workers that were terminated meanwhile held.
+    # Sweep again at exit, for the files held by workers that are terminated in the meantime.
     if not util.is_exiting():
         util.Finalize(None, store.file.sweep, exitpriority=-2)

@@ -9,7 +9,7 @@ _DRAW, _READS, _TOLD, _WARNED = range(4)
 
 
 class SharedEpoch:
-    """Lives in shared memory, to reach workers that are running and to count their reads."""
+    """The current draw and read count, kept in shared memory so that running workers share them."""
 
     def __init__(self, key: str, length: int, epochs: int, cells: Any = (0, 0, 0, 0)) -> None:
         from multiprocessing.sharedctypes import RawArray
@@ -25,11 +25,11 @@ class SharedEpoch:
         self._cells[_DRAW], self._cells[_TOLD] = epoch % self._epochs, True
 
     def slot(self, index: int) -> int:
-        """Return the slot to read for an index. If the epoch is never set, the reads count it."""
+        """Return the slot for an index. If the epoch is never set, infer it from the reads."""
         cells = self._cells
         if not cells[_TOLD] and self._epochs > 1:
             cells[_READS] += 1
-            # Well into a second epoch, so that a look at a few samples does not count.
+            # Wait until well into a second epoch, so that a few extra reads do not count.
             if cells[_READS] > 1.5 * self._length:
                 cells[_DRAW] = (cells[_READS] - 1) // self._length % self._epochs
                 if not cells[_WARNED]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from hpcfit.core.errors import InputError
 
-# torchvision's names. `transforms` takes an image and its target together.
+# These are torchvision's attribute names. `transforms` takes an image and its target together.
 _NAMES = ("transform", "target_transform", "transforms")
 _FIX = "take the random steps out of the dataset, and give them to hpcfit.cache as `transform=`"
 _NOT_RETURNED = "does not simply return what its `.transform` gives"
@@ -20,7 +20,10 @@ _thread = threading.local()
 
 
 class TransformCall(NamedTuple):
-    """Says which attribute is called with which members of a sample. None means all of it."""
+    """One call of a transform: its attribute name, and the members of the sample that it gets.
+
+    If `members` is None, it gets the whole sample.
+    """
 
     attribute: str
     members: tuple[Any, ...] | None = None
@@ -51,7 +54,7 @@ def _unchanged(*values: Any, **named: Any) -> Any:
 
 
 class _StandIn:
-    """Takes a transform's place. It changes nothing, and tells a reading thread of its calls."""
+    """Replaces a transform. It changes nothing, and reports its calls to the current read."""
 
     # The names of stored caches depend on this function's name and module.
     _fingerprint_as = _unchanged
@@ -66,7 +69,7 @@ class _StandIn:
 
 
 class _Reading:
-    """One read. Each call moves the generators on, as a random transform would."""
+    """Tracks one read. Each transform call changes the generators, as a random transform would."""
 
     def __init__(self, generators: list[Any]) -> None:
         self.generators = generators
@@ -95,10 +98,10 @@ class BareReader(NamedTuple):
     """Reads the samples of a dataset that `without_transforms` has made."""
 
     calls: tuple[TransformCall, ...] | None
-    """None stands for any, while the first sample is read."""
+    """The transform calls that each read must make, or None while the first sample is read."""
     held_generators: tuple[Any, ...]
     may_draw: bool
-    """The dataset may take random numbers itself, before its first transform."""
+    """Whether the dataset may draw random numbers itself, before its first transform."""
 
     def __call__(self, bare: Any, index: int, /) -> Any:
         return self.read(bare, index)[0]
@@ -115,7 +118,7 @@ class BareReader(NamedTuple):
             calls = tuple(_locate(name, results, sample) for name, results in reading.calls)
         except Exception:
             _thread.reading = None
-            bare[index]  # An error of the dataset's own says more than the one below.
+            bare[index]  # If the dataset itself raises, its error says more than the one below.
             raise _refusal(bare, _NOT_RETURNED) from None
         finally:
             _thread.reading = outer
@@ -143,7 +146,7 @@ def with_stand_ins(dataset: Any) -> Any:
 
 
 def without_transforms(dataset: Any, *, may_draw: bool) -> tuple[Any, BareReader]:
-    """Return a copy that transforms nothing, and its reader, which has the calls left out."""
+    """Return a copy that transforms nothing, and a reader that lists the skipped calls."""
     from hpcfit.caching.fill.descriptors import left_unopened
     from hpcfit.caching.identity.fingerprint import survey
     from hpcfit.caching.identity.generators import generators_kept
@@ -168,14 +171,14 @@ def without_transforms(dataset: Any, *, may_draw: bool) -> tuple[Any, BareReader
 
 
 def _check_without(bare: Any, unset: list[str]) -> None:
-    """Refuse a dataset that has a step of its own for when it has no transform."""
+    """Refuse a dataset that processes a sample differently when a transform is None."""
     from hpcfit.caching.identity.generators import generators_kept
     from hpcfit.caching.identity.spot_checks import fields
 
     other, samples = copy.copy(bare), []
     vars(other).update(dict.fromkeys(unset))
     for each in (bare, other):
-        # One that cannot be read without a transform will get it later.
+        # A dataset that cannot be read without a transform must be getting one later.
         with suppress(Exception), generators_kept():
             samples.append(fields(each[0]))
     if samples[1:] and samples[0] != samples[1]:
@@ -183,7 +186,10 @@ def _check_without(bare: Any, unset: list[str]) -> None:
 
 
 def _locate(name: str, results: list[_Result], sample: Any) -> TransformCall:
-    """Raise an error unless each result is the sample itself, or exactly one of its members."""
+    """Return the call, located by where its results are in the sample.
+
+    Raise an error unless each result is the sample itself, or exactly one of its members.
+    """
     if len(results) == 1 and results[0] is sample:
         return TransformCall(name)
     members = list(sample.items() if isinstance(sample, dict) else enumerate(sample))

@@ -11,7 +11,7 @@ from hpcfit.cli.options import JobCommand, job_options, read_job
 from hpcfit.core.errors import InputError
 from hpcfit.core.notes import say
 
-# The script's own directives and launch line stand for these.
+# These job options are left out, since the script's own directives and launch line decide them.
 _WITHOUT = (
     "name nodes runs gpu-memory-per-run time memory account partition qos launcher python "
     "container container-runtime requeue resume-args trial processes-per-gpu"

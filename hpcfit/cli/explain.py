@@ -147,7 +147,8 @@ def _memory(plan: Plan) -> Iterator[str]:
     )
     scale = _BAR / max(total, memory.available_bytes)
     listed = [f"{use.title()} {format_size(size)}" for use, size in needs.items()]
-    if "decode" in plan.job.boost and "cache" not in needs:  # It takes only what is free.
+    # The store takes only free memory, so it is not among the needs.
+    if "decode" in plan.job.boost and "cache" not in needs:
         needs["store"] = memory.cache_bytes
         listed.append(f"Store of decoded files up to {format_size(memory.cache_bytes)}")
     cells = [(use, max(1, round(size * scale))) for use, size in needs.items() if size]

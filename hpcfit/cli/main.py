@@ -47,7 +47,7 @@ class _Commands(click.Group):
             say(f"error: {error}")
         except OSError as error:
             say(f"error: {_explain(error)}")
-            # Or Python would try to write the rest again as it ends.
+            # Otherwise Python would try to flush the remaining output again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.exit(2)
 

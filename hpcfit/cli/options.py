@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-# Option, its value's name or choices (None for a switch), and help. The models check the values.
+# Each row has an option, its metavar or choices (None for a switch), and its help. The models
+# validate the values.
 _OPTIONS: tuple[tuple[str, str | None, str], ...] = (
     ("name", "TEXT", "Names the job and its log."),
     ("nodes", "N", "Nodes; with --runs, elements of a job array."),
@@ -50,7 +51,8 @@ _OPTIONS: tuple[tuple[str, str | None, str], ...] = (
 )
 _NESTED = {"data": "data.path", "data_size": "data.size", "preload": "data.preload"}
 _COMMAND, _SWITCH_VALUES = "hpcfit.command", "hpcfit.switch-values"
-# Switches, so that a job file may follow them, which may also take these words.
+# These options are switches, so that a job file may follow them. They also accept these words as a
+# value.
 _SWITCH_WORDS = {"--requeue": {"restart", "lightning"}, "--boost": {*BOOST_PARTS, "all"}}
 
 
@@ -129,7 +131,7 @@ templates_option = click.option(
 
 
 def read_job(job_file: str | None, options: Mapping[str, Any]) -> "Job":
-    """The job file, with the options and the command after `--` on top."""
+    """Return the job from its file, overridden by the options and by the command after `--`."""
     from hpcfit.model.job import Job
 
     data: dict[str, Any] = {}

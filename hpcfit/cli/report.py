@@ -89,12 +89,12 @@ def _watch(found: "Found", output_dir: str) -> "Found":
     shown, began = "", time.monotonic()
     while True:
         if found.text != shown:
-            click.clear()  # It does nothing in a pipe.
+            click.clear()  # This does nothing when the output is a pipe.
             show(("\n" if shown and not sys.stdout.isatty() else "") + found.text)
             shown = found.text
         if found.ended:
             return found
-        # As `submit --wait` does, it asks Slurm less often as time goes by.
+        # Query Slurm less often as time goes by, as `submit --wait` does.
         time.sleep(min(30, max(2, (time.monotonic() - began) / 10)))
         found = find_report(found.name, output_dir)
 

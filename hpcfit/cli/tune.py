@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hpcfit.model.job import Job
     from hpcfit.model.plan import Plan
 
-# What tune decides itself, or sets for its own short job.
+# These job options are left out, since tune chooses them or sets them for its own short job.
 _WITHOUT = ("workers", "threads-per-worker", "nodes", "time", "requeue", "resume-args", "monitor")
 _LEAST_BUDGET, _MOST_BUDGET = 1, 86400
 
@@ -99,13 +99,14 @@ def _read_budget(text: str) -> float:
 
 
 def _plan(job: "Job", node: str | None) -> "Plan":
-    """The real job's plan, on the described node or on this machine."""
+    """Return the real job's plan, for the named node or else for this machine."""
     from hpcfit import api
     from hpcfit.hardware.machine import node_at_hand
     from hpcfit.launch.local import local_job
     from hpcfit.model.node import Node
 
-    # The typed figures are about to be replaced, and may not divide among one node's ranks.
+    # Drop the user's training figures: they are about to be replaced, and may not divide evenly
+    # among one node's ranks.
     job = job.replace(training=None)
     if node is not None:
         return api.plan(Node.load(node), job)

@@ -15,14 +15,14 @@ from hpcfit.model.words import expand_here, spelling, split
 from hpcfit.runtime.boost import tcmalloc
 
 PATIENCE_SECONDS = 180
-"""The time that one library gets. A first import from a shared file system can take minutes."""
+"""The time limit for each library. A first import from a shared file system can take minutes."""
 _FIX = "name an interpreter, like --python .venv/bin/python or --python 'uv run python'"
 # `-c` would let a stray json.py or numpy.py in the current folder stand in for the real one.
 _START = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())"
 
 
 def interpreter(python: str | Sequence[str] | None) -> list[str]:
-    """The words that start the job's Python."""
+    """Return the command that starts the job's Python."""
     if python is None:
         return ["python" if shutil.which("python") else "python3"]
     if isinstance(python, str) and os.path.isfile(python):
@@ -38,7 +38,10 @@ def interpreter(python: str | Sequence[str] | None) -> list[str]:
 
 
 def ask(words: Sequence[str], patience: int = PATIENCE_SECONDS) -> dict[str, Any]:
-    """The probe's answer. The launcher has no time limit: srun may queue, and uv may install."""
+    """Run the probe with this Python command, and return its answer.
+
+    The command itself has no time limit, since srun may queue and uv may install packages.
+    """
     sources = [Path(str(each.__file__)).read_text(encoding="utf-8") for each in (tcmalloc, probe)]
     try:
         done = subprocess.run(

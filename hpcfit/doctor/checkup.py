@@ -39,7 +39,10 @@ def check_up(python: str | None, node: Node | None) -> dict[str, Any]:
 
 
 def _kernels() -> tuple[str | None, list[Note]]:
-    """They belong to hpcfit's own installation, and serve whichever Python trains."""
+    """Return the vector kernels' instruction set, or None and a warning if they are unavailable.
+
+    The kernels belong to hpcfit's own installation, whichever Python runs the training.
+    """
     try:
         return library.SET_NAMES[library.load().instruction_set], []
     except library.Unavailable as error:

@@ -21,7 +21,7 @@ _OVERRIDES = {
     "opencv": ("OPENCV_CPU_DISABLE",),
 }
 _FORCING = ("ATEN_CPU_CAPABILITY", "OPENBLAS_CORETYPE", "BLIS_ARCH_TYPE")
-"""The others only cap the level, so they cannot crash."""
+"""These overrides force an instruction set. The others only cap it, so they cannot crash."""
 _POOLS = {
     "openblas": "OPENBLAS_NUM_THREADS",
     "blis": "BLIS_NUM_THREADS",
@@ -35,7 +35,7 @@ _BUILDS = {"nvidia": "CUDA", "amd": "ROCm"}
 def find_gaps(
     answer: dict[str, Any], libraries: list[Library], node: Node | None, gpu_here: str | None
 ) -> list[Note]:
-    """`gpu_here` is the vendor of this machine's GPUs. Warnings come first."""
+    """Return notes on the gaps, warnings first. `gpu_here` is the vendor of this machine's GPUs."""
     here, env = cpu_level(answer), answer["env"]
     notes = [note for each in libraries for note in _library(each, here, node, env)]
     if node and node.avx512 and here != AVX512:
@@ -60,7 +60,7 @@ def _library(
     overrides = [name for name in _OVERRIDES.get(library.name, ()) if env.get(name)]
     explained = library.uses is not None and here is not None and library.uses > here
     if library.status == "broken" and not explained:
-        # Whichever package crashed, the forced code may be that of the BLAS which it loads.
+        # Any package may crash in the BLAS that it loads, so suspect the BLAS overrides too.
         suspects = overrides + [name for name in _FORCING[1:] if name in env]
         fix = _unset(suspects, env) if suspects else f"Reinstall {package} for this machine."
         yield Note("broken", "warning", f"{title} does not work ({library.error}). {fix}")
@@ -85,7 +85,7 @@ def _library(
         fix = _unset(overrides, env) if overrides else rebuild
         yield Note("isa-too-low", "warning", f"{message} {fix}")
     elif node and node.avx512 and library.uses < AVX512:
-        # This CPU cannot show it, but a variable or the build already rules AVX-512 out.
+        # This CPU lacks AVX-512, but a variable or the build may rule it out on the node too.
         capping = [name for name in overrides if _rules_out_avx512(name, env[name])]
         if capping or (library.offers is not None and library.offers < AVX512):
             message = f"{title} would still use {uses} on {node.name}, which has AVX-512."
@@ -140,7 +140,8 @@ def _binding(answer: dict[str, Any]) -> Iterator[Note]:
     env = answer["env"]
     off = re.compile(r"^$|\b(false|disabled|none)\b", re.IGNORECASE)
     binding = [name for name in BINDING_VARIABLES if not off.search(env.get(name, ""))]
-    if env.get("OMP_PROC_BIND", "").lower() == "false":  # It overrides these two.
+    # This setting overrides the other binding variables, except KMP_AFFINITY.
+    if env.get("OMP_PROC_BIND", "").lower() == "false":
         binding = [name for name in binding if name == "KMP_AFFINITY"]
     left = {name: each["cpus"] for name, each in answer["libraries"].items() if "cpus" in each}
     culprit = min(left, key=left.__getitem__, default="")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 LEVELS = ("SSE", "AVX", "AVX2", "AVX-512")
 AVX512 = 3
-# Each level's names: CPU flags, NumPy's groups, and the kernels of OpenBLAS and BLIS.
+# For each level, this matches CPU flags, NumPy's feature groups, and OpenBLAS and BLIS kernels.
 _NAMES = (
     r"s?sse|x86_v2|default|generic|prescott|katmai|core2|nehalem|penryn|dunnington|atom"
     r"|barcelona|opteron|bobcat|nano",
@@ -27,7 +27,7 @@ class Library(NamedTuple):
     threads: int | None = None
     error: str | None = None
     uses: int | None = None
-    """The level in use; `needs` and `offers` are the lowest and highest that the build runs."""
+    """The level in use. `needs` and `offers` are the lowest and highest that the build supports."""
     needs: int | None = None
     offers: int | None = None
 
@@ -37,7 +37,7 @@ class Library(NamedTuple):
 
 
 def level(names: Iterable[str]) -> int | None:
-    """The highest x86 level among these names."""
+    """Return the highest x86 level among these names, as an index in LEVELS."""
     text = " ".join(names).lower().replace("no avx", "default")
     return max((rank for rank, each in enumerate(_NAMES) if re.search(each, text)), default=None)
 
@@ -84,7 +84,7 @@ def _row(name: str, owner: str | None, facts: dict[str, Any], *, x86: bool) -> L
 
 
 def _logged(lines: list[str], *, own_mkl: bool) -> Iterator[dict[str, Any]]:
-    """oneDNN and MKL are linked into torch, and say what they use only in their logs."""
+    """Yield what oneDNN and MKL log. They are linked into torch, so only logs show them."""
     log = "\n".join(lines)
 
     def first(pattern: str) -> str | None:
@@ -106,6 +106,7 @@ def _logged(lines: list[str], *, own_mkl: bool) -> Iterator[dict[str, Any]]:
             "name": "mkl",
             "path": "torch's mkl" if own_mkl else "mkl",
             "version": first(r"MKL (\d+\.\d+)"),
-            "uses": re.findall(r"AVX[\d-]*|SSE\d", banner),  # On AMD it names none.
+            # On AMD CPUs, the banner names no instruction set.
+            "uses": re.findall(r"AVX[\d-]*|SSE\d", banner),
             "threads": int(threads) if threads else None,
         }

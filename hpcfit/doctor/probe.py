@@ -1,7 +1,7 @@
-"""Runs as `python -c` in the job's interpreter, so it needs only an old standard library.
+"""The probe. It runs as `python -c` in the job's Python, so it needs only an old standard library.
 
-Each library is examined in a process of its own, which reports as it goes: one that crashes
-takes no other down, and what it said before is kept.
+Each library is examined in its own process, which reports facts as it finds them. A crash thus
+affects no other library, and the facts reported before it are kept.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def _cpus() -> int:
 def _torch() -> Iterator[dict[str, Any]]:
     import torch
 
-    cpu = getattr(torch.backends, "cpu", None)  # Since torch 2.1.
+    cpu = getattr(torch.backends, "cpu", None)  # This was added in torch 2.1.
     yield {
         "version": str(torch.__version__),
         "uses": [cpu.get_cpu_capability()] if cpu else [],
@@ -122,7 +122,7 @@ def _call(library: ctypes.CDLL, name: str, *arguments: int, text: bool = False) 
 
 
 def _blas_copies() -> Iterator[dict[str, Any]]:
-    """Every BLAS that this process has loaded. Wheels bring their own."""
+    """Yield each BLAS that this process has loaded. Wheels often bundle their own."""
     paths = sorted(set(re.findall(r" (/.*\.so[.\d]*)$", _read("/proc/self/maps"), re.MULTILINE)))
     for path in paths:
         name = os.path.basename(path)
@@ -162,7 +162,8 @@ def _examine(module: str, examine: Callable[[], Iterator[dict[str, Any]]], out: 
 
     try:
         spec = importlib.util.find_spec(module)
-        if spec is None or spec.origin in (None, "namespace"):  # An uninstall's empty folder.
+        # An uninstall can leave an empty folder, which looks like a namespace package.
+        if spec is None or spec.origin in (None, "namespace"):
             tell(status="missing")
             return
         for facts in examine():
@@ -211,7 +212,7 @@ def _collect(child: int, out: IO[bytes], log: IO[bytes], patience: int) -> dict[
 
 
 def _tcmalloc(source: str) -> dict[str, Any]:
-    """By the very code that chooses it in a job."""
+    """Find tcmalloc by running `source`, which is the same code that chooses it in a job."""
     names: dict[str, Any] = {}
     try:
         exec(source, names)

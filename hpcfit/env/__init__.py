@@ -1,1 +1,1 @@
-"""`hpcfit env`: giving a script of the user's own what a generated one has."""
+"""`hpcfit env`, which gives the user's own script the features of a generated one."""

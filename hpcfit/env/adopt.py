@@ -1,4 +1,4 @@
-"""What the line does, step by step. A step that fails leaves the others in force."""
+"""The steps that `hpcfit env` takes. If one step fails, the others still apply."""
 
 import os
 import tempfile
@@ -29,7 +29,11 @@ from hpcfit.runtime.placement.own_script.limits import limits_to_set, users_limi
 
 
 def environment_lines(job: Job, *, start: bool = True) -> str:
-    """The lines for the script to evaluate. Without `start`, only those that need no files."""
+    """Return the shell lines for the script to evaluate.
+
+    If `start` is false, write no files and start nothing, and return only the lines that need
+    neither.
+    """
     if in_generated_script():
         say("env has nothing to add to a script that hpcfit has written")
         return ""
@@ -105,7 +109,8 @@ def _same_job(allocation: Allocation) -> bool:
 def _job_folder(job: Job, allocation: Allocation) -> JobFolder:
     if _same_job(allocation):
         return JobFolder(os.environ[variables.JOB_DIR])
-    # Scripts often move to a node's own disk, and `hpcfit report` is run where sbatch was.
+    # Use the submission folder: scripts often change to a node's local disk, but `hpcfit report` is
+    # run where sbatch was.
     here = os.getcwd()
     try:
         with suppress(OSError):
@@ -119,7 +124,8 @@ def _install(fitted: Fit, allocation: Allocation) -> dict[str, str]:
     """Write the runtime and the job's folder, and return the variables that name them."""
     folder, plan = _job_folder(fitted.plan.job, allocation), PLAN.encode(fitted.told)
     library = Path(folder.path).parent / LIBRARY_FOLDER
-    # A later line must not change the plan of a launch that is still running.
+    # Name the file by its content, so that a later `hpcfit env` call does not change the plan of a
+    # launch that is still running.
     plan_file = JobFolder(f"job-{digest({'plan': plan})}").plan
     install(library / library_name(), library_files())
     install(library, {plan_file: plan})
@@ -148,7 +154,7 @@ def _describe_job(folder: JobFolder, plan: bytes, job: bytes) -> None:
 
 
 def _own_variables(env: dict[str, Word], exports: dict[str, str]) -> dict[str, str]:
-    """The job's `env`. Its values may build on one another, and on the data's path."""
+    """Expand the job's `env`, whose values may refer to one another and to the data's path."""
     os.environ.update(exports)
     for name, word in env.items():
         for variable in variables_in(word):
@@ -159,7 +165,7 @@ def _own_variables(env: dict[str, Word], exports: dict[str, str]) -> dict[str, s
 
 
 def _stale_variables(allocation: Allocation) -> list[str]:
-    """Those of the job that has submitted this one."""
+    """Return hpcfit's variables that were inherited from the job that submitted this one."""
     if _same_job(allocation):
         return []
     return [name for name in set_by_hpcfit(os.environ) if name.isidentifier() and name.isascii()]

@@ -22,13 +22,13 @@ _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 
 class Allocation(NamedTuple):
     job_id: str | None
-    """None outside Slurm."""
+    """The Slurm job's id, or None outside Slurm."""
     name: str
-    """Of the job's folder."""
+    """The name of the job's folder."""
     tag: str
     nodes: int
     one_of_many: bool
-    """The line is in a script that srun has started on several nodes, so each sees to itself."""
+    """Whether srun started the script on several nodes, so that each copy sets up its own node."""
     shell: int
     """The process that runs the script."""
 
@@ -62,7 +62,7 @@ def in_step() -> bool:
 
 
 def in_generated_script() -> bool:
-    """As opposed to a job that was only submitted from one."""
+    """Return whether this is a script that hpcfit wrote, and not a job submitted from one."""
     env = os.environ
     job_id = env.get("SLURM_JOB_ID")
     return (variables.LIBRARY in env and variables.LIMITS not in env) and (
@@ -71,7 +71,10 @@ def in_generated_script() -> bool:
 
 
 def _reading_shell() -> int:
-    """The process that reads our output: subshells and wrappers such as `uv run` lie between."""
+    """Return the pid of the shell that reads this process's output.
+
+    It need not be the parent: subshells and wrappers such as `uv run` may lie between.
+    """
     shell = pid = os.getppid()
     output = ""
     with suppress(OSError):
@@ -93,16 +96,16 @@ def _open_files(pid: int) -> list[str]:
 
 
 def tasks_here() -> int:
-    """The tasks that the job has asked for on this node, or that run this line side by side."""
+    """Return how many tasks run `hpcfit env` on this node, or else how many the job requested."""
     if place := find_place():
         return place.processes
-    # Slurm also makes up a number for a job that asks for none.
+    # Slurm sets SLURM_TASKS_PER_NODE even for a job that requested no number of tasks.
     asked = "SLURM_NTASKS" in os.environ or "SLURM_NTASKS_PER_NODE" in os.environ
     return (asked and not in_step() and count_on_this_node("SLURM_TASKS_PER_NODE")) or 1
 
 
 def allocated_node() -> Node:
-    """The machine at hand, cut down to what Slurm has granted: not every site confines its jobs."""
+    """Describe this machine, reduced to what Slurm has granted, as not every site confines jobs."""
     node = node_at_hand()
     cores, memory, gpus = node.cores, node.memory, node.gpus
     if (place := find_place()) and shared_cpus(place) is None:
@@ -119,6 +122,6 @@ def allocated_node() -> Node:
         or (number("SLURM_MEM_PER_GPU") or 0) * (number("SLURM_GPUS_ON_NODE") or gpus)
     )
     memory = min(memory, granted * MIB or memory)
-    # The ranks read the real map, each on its own node.
+    # Leave out the NUMA layout, since each rank reads the real one on its own node.
     shape = {"cores": cores, "memory": memory, "gpus": gpus, "sockets": 1}
     return node.model_copy(update=shape | {"numa": {}, "gpu_numa": ()})

@@ -1,4 +1,4 @@
-"""How the user's script has ended. Only Slurm can tell: the script's traps are its own."""
+"""Finds out from Slurm how the user's script ended, since hpcfit sets no traps in that script."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from hpcfit.records.status import STATUS, JobStatus
 from hpcfit.runtime.context import number
 from hpcfit.slurm.steps import JobFacts, job_facts
 
-# Together well within Slurm's usual 30 s from SIGTERM to SIGKILL.
+# All tries together fit well within Slurm's usual 30 s between SIGTERM and SIGKILL.
 _TIMEOUT_SECONDS, _TRIES = 4, 3
 
 
@@ -19,7 +19,7 @@ def _is_requeued(facts: JobFacts) -> bool:
 
 
 def job_goes_on(job_id: str) -> bool:
-    """SIGTERM may be only a warning: of the time limit, or of a preemption."""
+    """Return whether the job keeps running: SIGTERM may only warn of a time limit or preemption."""
     answers = (job_facts(job_id, _TIMEOUT_SECONDS) for _ in range(_TRIES))
     facts = next(filter(None, answers), None)
     return bool(facts and facts.state in ("RUNNING", "SIGNALING") and not _is_requeued(facts))
@@ -35,17 +35,21 @@ def _status(facts: JobFacts | None, cut_short: bool) -> JobStatus:
         )
     if facts.preempted:
         return JobStatus(code, ended_by_slurm="PREEMPTED")
-    # An ending job is COMPLETING, whatever the cause. One that has failed by itself has a reason.
+    # An ending job is COMPLETING whatever the cause. A job that failed by itself has a reason, so
+    # one without a reason was cancelled.
     if facts.reason == "None" and (cut_short or code):
         return JobStatus(code or 128 + signal.SIGTERM, ended_by_slurm="CANCELLED")
     return JobStatus(code)
 
 
 def record_ending(folder: JobFolder, job_id: str | None, cut_short: bool, *, failed: bool) -> None:
-    """`failed` says that the job has lost work, though its script may have ended well."""
+    """Write the job's final status to its folder, or mark the job as requeued.
+
+    `failed` means that the job has lost work, even if its script exited successfully.
+    """
     facts = job_facts(job_id, _TIMEOUT_SECONDS) if job_id else None
     if job_id and facts and _status(facts, cut_short).state == "COMPLETED":
-        time.sleep(0.5)  # The status of a shell that scancel has just killed may be on its way.
+        time.sleep(0.5)  # If scancel has just killed the shell, Slurm may not have its status yet.
         facts = job_facts(job_id, _TIMEOUT_SECONDS)
     with suppress(OSError):
         if facts and _is_requeued(facts):
@@ -55,4 +59,4 @@ def record_ending(folder: JobFolder, job_id: str | None, cut_short: bool, *, fai
         if failed and not status.exit_code:
             status = status._replace(exit_code=1, exit_code_unknown=None)
         STATUS.write(folder.status(), status)
-        os.rmdir(folder.run_dir(0))  # If it is empty.
+        os.rmdir(folder.run_dir(0))  # This removes the folder only if it is empty.

@@ -17,13 +17,13 @@ from hpcfit.solver.memory import workers_that_fit
 from hpcfit.solver.solve import solve
 from hpcfit.solver.threads import loader_threads, split_cores
 
-# The script's directives and its launch line have settled these.
+# The script's own directives and launch line decide these job keys.
 _SETTLED = (
     "command python launcher runs processes_per_gpu time memory account partition qos constraint "
     "setup sbatch srun requeue resume_args requeue_warning "
     "container container_runtime container_options container_binds"
 ).split()
-# Leaving these out changes what a job file does, which must not go unsaid.
+# Ignoring these keys changes what a job file does, so they get a warning.
 _MISSED = ("setup", "container", "runs", "requeue")
 _NOTES = ("oversubscribed", "memory-exceeded", "archive-not-unpacked")
 
@@ -35,14 +35,18 @@ class Fit(NamedTuple):
 
 
 def fit(node: Node, asked: Job, allocation: Allocation, held_bytes: int = 0) -> Fit:
-    """`held_bytes` of the node's memory are taken by data that an earlier line has staged."""
+    """Make the plan for this allocation.
+
+    `held_bytes` is the node's memory taken by data that an earlier `hpcfit env` call staged.
+    """
     gpus = node.gpus if asked.gpus_per_node is None else min(node.gpus, asked.gpus_per_node)
     tasks = tasks_here()
-    # A task that was given one GPU sees none of the others'.
+    # A task that was given one GPU cannot see the GPUs of the other tasks.
     guess = max(gpus, tasks) if gpus and "SLURM_STEP_GPUS" in os.environ else gpus or tasks
     processes = asked.processes_per_node or guess
     warnings = list(_warnings(node, asked, processes))
-    # The solver refuses ranks that share a core or a GPU. Here they will run all the same.
+    # The solver refuses ranks that share a core or a GPU. This script will start them anyway, so
+    # pretend that there are enough.
     cores, each = max(node.cores, processes), asked.cores_per_process
     shape = {"cores": cores, "gpus": gpus and max(gpus, processes)}
     shape["memory"] = max(MIB, node.memory - held_bytes)
@@ -54,12 +58,12 @@ def fit(node: Node, asked: Job, allocation: Allocation, held_bytes: int = 0) -> 
         cores_per_process=each and min(each, cores // processes),
     )
     plan = solve(node.model_copy(update=shape), job).replace(asked=asked)
-    # Tasks that only the request speaks of may never be started.
+    # Requested tasks may never be started, so they do not limit a lone process's cores.
     alone = plan.cores_per_process if gpus or asked.processes_per_node else cores
     own = OwnScript(_splits(plan, cores), alone, job.prefetch_factor)
     told = job_plan(plan, local=allocation.job_id is None)
     told = told._replace(launcher="own", gpus_per_node=gpus, whole_nodes=False, own_script=own)
-    if allocation.job_id:  # The report knows the job again by its name.
+    if allocation.job_id:  # The report matches the folder to Slurm's job by this name.
         told = told._replace(name=os.environ.get("SLURM_JOB_NAME", told.name))
     if "memory" in plan.reasons["workers"]:
         room = f"{format_size(plan.memory.available_bytes)} of memory"

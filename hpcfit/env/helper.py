@@ -1,7 +1,7 @@
-"""The process that keeps a node's folders, samples the node, and cleans up after the script.
+"""The node helper, which holds a node's folders, samples the node, and cleans up at the end.
 
-Under Slurm it is the task of a step of its own. Only a task is told of the job's end: Slurm kills
-whatever else a script or a step leaves behind, without a warning.
+Under Slurm it runs as the task of its own job step, because Slurm signals only tasks when the job
+ends. It kills any other process that a script or step leaves behind without warning.
 """
 
 import fcntl
@@ -30,17 +30,19 @@ from hpcfit.slurm.steps import kill_wait
 ANSWER, READY = "hpcfit-helper:", "ready"
 COPY_PREFIX = "data-"
 _POLL_SECONDS = 0.5
-# Of the time from Slurm's SIGTERM to its SIGKILL, the script gets the first part to finish with its
-# data. The next is for keeping what it has written there, and the rest for removing the folders.
+# These divide the time between Slurm's SIGTERM and SIGKILL. The script gets the first part to
+# finish with its staged data. The next part is for saving what it wrote there, and the rest is for
+# removing the folders.
 _SCRIPT_SHARE, _KEEPING_SHARE = 0.6, 0.85
-# Between two Pythons of a job that the script has left in the background.
+# Wait this long before exiting, to bridge the gap between two Python processes of work that the
+# script left in the background.
 _IDLE_SECONDS = 2
-# Whatever warning the job has asked for reaches every step.
+# Block all these signals, since any warning signal that the job requested reaches every step.
 _SIGNALS = signal.valid_signals() - {signal.SIGCHLD}
 
 
 def helper_lock(folder: str) -> str:
-    """Slurm may take one host for several nodes, and each has its helper."""
+    """Return the path of this node's helper lock. One host may serve as several Slurm nodes."""
     return f"{folder}/helper.{context.host().replace('/', '%2F')}"
 
 
@@ -50,7 +52,7 @@ class Helper:
         self.users = f"{folder}/{USERS_LOCK}"
         self.locks = {folder: job_folders.hold(folder)}
         os.close(job_folders.open_lock(self.users))
-        with suppress(OSError):  # Staging says so, if it needs the disk.
+        with suppress(OSError):  # Staging reports the error if it needs the disk.
             self.locks[disk] = job_folders.hold(disk)
             os.symlink(disk, f"{folder}/{job_folders.DISK_LINK}")
         self.processes = ScriptProcesses(folder)
@@ -64,7 +66,7 @@ class Helper:
             return False
 
     def serve(self, job_id: str | None) -> bool:
-        """Return, once the job is ending, whether the script was still running."""
+        """Sample the node until the job ends. Return whether the script was still running then."""
         plan, last_needed = context.job_plan(), time.monotonic()
         if plan and plan.monitor:
             self.watch = NodeWatch(plan, self.processes)
@@ -81,19 +83,25 @@ class Helper:
 
     def _sample(self) -> None:
         if self.watch:
-            with suppress(Exception):  # The clean-up matters more.
+            with suppress(Exception):  # A failed sample must not prevent the clean-up.
                 self.processes.look()
                 self.watch.tick(time.perf_counter())
 
     def is_needed(self) -> bool:
-        """Only staged data is worth keeping for whatever else the script has left running."""
+        """Return whether the node's folders are still in use.
+
+        Unless a process holds the users' lock, they are kept only if they contain staged data and
+        the script or its background work is still running.
+        """
         if in_use(self.users):
             return True
         has_data = any(map(_copies, self.locks))
         return has_data and (self.shell_lives() or self.background.goes_on())
 
     def clean_up(self, job_id: str | None) -> bool:
-        """Return whether all that the script has written into its data was kept."""
+        """Remove the node's folders. Return whether all that the script wrote to its data was
+        saved.
+        """
         began, seconds = time.monotonic(), kill_wait() if job_id else math.inf
         if self.watch:
             with suppress(Exception):
@@ -113,7 +121,10 @@ def _copies(folder: str) -> list[str]:
 
 
 def _review(copy: str, deadline: float) -> bool:
-    """The helper has no output of its own, so what there is to say is added to the job's log."""
+    """Save what the script wrote into a staged copy, and return whether that succeeded.
+
+    The helper has no output of its own, so messages are appended to the job's log.
+    """
     command = [sys.executable, "-E", os.environ[variables.LIBRARY], "staged", copy, "unknown"]
     log = context.job_folder().log()
     with suppress(OSError), open(log if os.access(log, os.W_OK) else os.devnull, "ab") as output:

@@ -20,13 +20,13 @@ from hpcfit.render.library import PACKAGE
 from hpcfit.runtime.context import host
 from hpcfit.slurm.steps import on_each_node, step_environment
 
-# The other nodes' prologs may still be running.
+# The wait is long because the other nodes' prologs may still be running.
 _TIMEOUT_SECONDS = 60
 _OR_SAY_SO = f'[ -x "$1" ] && exec "$@"; echo "{helper.ANSWER}$(uname -n) has no $1"'
 
 
 def helper_environment() -> dict[str, str]:
-    """For hpcfit's own processes, which are no part of the training."""
+    """Return the environment for hpcfit's own processes, which are not part of the training."""
     env = step_environment()
     paths = (each for each in env.get("PYTHONPATH", "").split(":") if each)
     paths = (each for each in paths if each != env.get(variables.LIBRARY))
@@ -39,11 +39,14 @@ def nodes_to_serve(allocation: Allocation) -> int:
 
 
 def start_helpers(allocation: Allocation, scratch: str, told: Mapping[str, str]) -> None:
-    """Unless an earlier line has. `told` are the variables that name the job's files."""
+    """Start a helper on each node, unless an earlier `hpcfit env` call in this job has done so.
+
+    `told` holds the environment variables that name the job's files.
+    """
     folder = job_folders.node_folder(allocation.tag)
     job_folders.sweep(scratch)
     job_folders.make(folder)
-    # Each of a node's tasks may run the line.
+    # Take a lock, since each of a node's tasks may run `hpcfit env`.
     with open(f"{folder}/start", "w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         try:
@@ -93,9 +96,9 @@ def _await_answers(process: "subprocess.Popen[bytes]", nodes: int) -> list[str]:
 
 
 def _leave_step(srun: "subprocess.Popen[bytes]") -> None:
-    """The step goes on without srun, which would answer the script's end by killing it outright.
+    """Kill srun and leave its step running. Otherwise srun would kill the step as the script ends.
 
-    So would srun's own child, on seeing srun die, so both are stopped first.
+    srun's own child would also kill the step on seeing srun die, so both are stopped first.
     """
     with suppress(ProcessLookupError):
         os.killpg(srun.pid, signal.SIGSTOP)

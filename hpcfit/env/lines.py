@@ -15,7 +15,7 @@ def shell_lines(exports: Mapping[str, str], stale: Iterable[str] = ()) -> str:
     lines = [f"unset {' '.join(names)}" for names in [sorted({*stale} - {*exports})] if names]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in exports.items()]
     if variables.LIBRARY in exports:
-        # Left to the shell, since a wrapper of the command may have changed ours.
+        # Let the shell extend PYTHONPATH, since a wrapper around hpcfit may have changed our copy.
         library = f'"${variables.LIBRARY}"'
         lines.append(
             f'case "${{PYTHONPATH-}}:" in {library}:*) ;; '
@@ -25,7 +25,7 @@ def shell_lines(exports: Mapping[str, str], stale: Iterable[str] = ()) -> str:
 
 
 def fallback_lines(data: str | None) -> str:
-    """After a failure, the variables that the launch line may count on."""
+    """Return the exports that the script's launch line may rely on, for when `hpcfit env` fails."""
     workers = 0
     with suppress(Exception):
         gpus = len(visible_gpus(accessible_gpus(), os.environ))

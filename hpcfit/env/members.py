@@ -10,12 +10,12 @@ from hpcfit.records import variables
 from hpcfit.runtime.context import host
 from hpcfit.runtime.monitor.processes import JobProcesses
 
-# A new process may not have become its program yet.
+# Check a new process several times, since it may not have called exec yet.
 _FIRST_LOOKS, _LOOK_AGAIN_EVERY = 3, 30
 
 
 class ScriptProcesses(JobProcesses):
-    """Those that have inherited the line's variables, in any step or container."""
+    """The processes that inherited the variables of `hpcfit env`, in any step or container."""
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
@@ -42,7 +42,12 @@ class BackgroundWork:
         self._folder, self._shell = folder, shell and _image(shell.pid)
 
     def goes_on(self) -> bool:
-        """A subshell shows the variables that its shell began with, and so lacks the line's."""
+        """Return whether any process that the script started is still running.
+
+        /proc shows a subshell with its shell's initial environment, without the variables of
+        `hpcfit env`. So a subshell is recognised by having the shell's command line and
+        environment.
+        """
         return any(
             image == self._shell or image[1].get(variables.NODE_DIR) == self._folder
             for image in map(_image, psutil.pids())

@@ -42,14 +42,17 @@ def _size_of(copy: str) -> int:
 
 
 def held_in_ram(allocation: Allocation, but_for: str | None) -> int:
-    """The bytes that earlier lines have staged from other sources."""
+    """Return the bytes that earlier `hpcfit env` calls staged in RAM, except from `but_for`."""
     folder, own = job_folders.node_folder(allocation.tag), but_for and _copy_name(but_for)
     names = (name for name in list_folder(folder) if name.startswith(COPY_PREFIX) and name != own)
     return sum(_size_of(f"{folder}/{name}") for name in names)
 
 
 def with_data_size(job: Job, source: str | None, allocation: Allocation) -> Job:
-    """Data that cannot be measured, or would not reach every node, is not copied."""
+    """Return the job with its data's size filled in.
+
+    Staging is turned off if the data cannot be measured, or would not reach every node.
+    """
     if source is None or job.data.preload == "off":
         return job
     if (number("SLURM_HET_SIZE") or 1) > 1:
@@ -69,7 +72,10 @@ def unstaged(job: Job, cause: str) -> Job:
 
 
 def stage(plan: Plan, source: str, allocation: Allocation) -> str:
-    """The path of the copy, which is the same on every node, or else that of the source."""
+    """Stage the data, and return the path of the copy, which is the same on every node.
+
+    If staging fails, return the path of the source.
+    """
     parent = job_folders.node_folder(allocation.tag)
     if plan.preload.mode == "disk":
         parent = os.path.realpath(f"{parent}/{job_folders.DISK_LINK}")
@@ -80,7 +86,8 @@ def stage(plan: Plan, source: str, allocation: Allocation) -> str:
     paths = done.stdout.split(b"\0")[:-1]
     if done.returncode == 0 and len(paths) == nodes_to_serve(allocation):
         return os.fsdecode(paths[0])
-    # `held` and `turn` stay, with an empty `data`, so that no other task or line tries again.
+    # Keep the `held` and `turn` files and an empty `data` folder, so that no other task or later
+    # `hpcfit env` call tries again.
     emptied = 'rm -f "$1/ready" "$1/size"; chmod -fR u+rwX "$1"; rm -rf "$1/data"; mkdir "$1/data"'
     with suppress(OSError):
         _on_nodes(allocation, "sh", "-c", f"({emptied}) 2>/dev/null", "sh", copy)

@@ -25,7 +25,7 @@ _BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError)
 
 
 def staged_size(path: str, time_limit: float = TIME_LIMIT) -> int:
-    """Bytes in RAM once the path is copied or unpacked, with every file rounded up to pages."""
+    """Return the bytes that the data takes in RAM once staged, rounding each file up to pages."""
     started = reported = time.monotonic()
     total, files = _ENTRY_BYTES, 0
     try:
@@ -48,7 +48,7 @@ def staged_size(path: str, time_limit: float = TIME_LIMIT) -> int:
 
 
 def _sizes(path: str) -> Iterator[int | None]:
-    """Each entry's size, with None in between while a large one is being skipped."""
+    """Yield each entry's size. Yield None now and then while skipping over a large entry."""
     kind = archive_kind(path)
     if os.path.isdir(path):
         yield from _folder(path)
@@ -83,7 +83,7 @@ def _folder(path: str) -> Iterator[int]:
 def _tar(file: IO[bytes], mode: Literal["r:", "r:gz", "r|"]) -> Iterator[int | None]:
     stride = 64 * 1024 * 1024
     with tarfile.open(fileobj=file, mode=mode) as archive:
-        archive.ignore_zeros = True  # As staging does, for archives that were joined.
+        archive.ignore_zeros = True  # Staging also reads concatenated archives to the end.
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # It would keep millions.
             yield member.size

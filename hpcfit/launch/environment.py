@@ -10,12 +10,12 @@ from hpcfit.model.words import variables_in
 from hpcfit.render.inheritance import export_setting, kept_path
 
 _DIRECTIVES = {"TIMELIMIT": "time", "ARRAY_INX": "array", "MEM_PER_NODE": "mem"}
-# They change what the plan decides, whether or not the script has the same directive.
+# These options change what the plan decides, even if the script has no such directive.
 _DECIDED = ("mem", "gpu", "gres", "cpus", "array", "hint", "threads-per-core", "exclusive")
 
 
 def overrides(plan: Plan) -> Iterator[Note]:
-    """SBATCH_* variables win over the script's directives."""
+    """Warn about SBATCH_* variables, since they override the script's directives."""
     directives = plan.request.directives
     for variable, value in sorted(os.environ.items()):
         if not variable.startswith("SBATCH_"):
@@ -32,7 +32,10 @@ def overrides(plan: Plan) -> Iterator[Note]:
 
 
 def lost_environment(plan: Plan) -> Iterator[Note]:
-    """A job with `setup` is taken to make its own."""
+    """Warn if the job will not inherit this shell's environment.
+
+    A job with `setup` or a container is assumed to make its own environment.
+    """
     if (setting := export_setting(plan)) and not (plan.job.setup or plan.job.container):
         text = f"With {setting}, the job inherits no variables or modules from this shell"
         kept = f", and the script only puts {path} on its PATH" if (path := kept_path(plan)) else ""
@@ -40,7 +43,7 @@ def lost_environment(plan: Plan) -> Iterator[Note]:
 
 
 def unset_variables(plan: Plan) -> Iterator[Note]:
-    """A lower-case ${name} that nothing sets is probably Hydra's."""
+    """Warn about each lower-case ${name} that nothing sets, since it is probably Hydra's."""
     command, setup = plan.invocation.command, " ".join((*plan.node.site.setup, *plan.job.setup))
     for name, operator, _ in dict.fromkeys(variables_in(*(command.words if command else ()))):
         known = (

@@ -27,7 +27,7 @@ def follow(job: FittedJob) -> str:
         if done:
             return state
         row = job.waiting()
-        # An estimate moves a little at every round of the scheduler.
+        # The estimated start moves a little at every scheduling round, so round it.
         news = (state, row and (row.reason, row.restarts, (row.start or 0) // _SAME_START_SECONDS))
         if news != shown and state not in ("RUNNING", "COMPLETING") and (row or state != "PENDING"):
             say(situation(job))

@@ -31,9 +31,9 @@ def output_folder(job: Job) -> Path:
 
 
 def install(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write the files that are missing or changed, as after a purge of old ones.
+    """Write the files that are missing or changed, for example after a purge of old files.
 
-    Each appears whole, also when several submit at once.
+    Each write is atomic, so several processes may submit at once.
     """
     for name, content in files.items():
         path = folder / name
@@ -42,15 +42,16 @@ def install(folder: Path, files: Mapping[str, bytes]) -> None:
                 continue
         path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, content)
-        if name.endswith(".py"):  # Or every rank would compile it, and race to write the result.
+        # Otherwise every rank would compile it, and race to write the result.
+        if name.endswith(".py"):
             py_compile.compile(str(path))
 
 
 def install_runtime(plan: Plan, script: "JobScript", *, required: bool = False) -> None:
-    """Put what the script looks for under OUTPUT_DIR/lib."""
+    """Install the runtime and the script's files under OUTPUT_DIR/lib."""
     from hpcfit.render.library import library_files, library_name
 
-    os.getcwd()  # A deleted working folder is not the output folder's fault.
+    os.getcwd()  # Fail here if the working folder is deleted, so the output folder is not blamed.
     try:
         library = output_folder(plan.job) / LIBRARY_FOLDER
         install(library / library_name(), library_files())

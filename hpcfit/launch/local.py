@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 
 
 def local_job(job: Job) -> Job:
-    """The job without the keys that only a cluster can honour."""
+    """Return the job without the keys that only a cluster can honour."""
     if sys.platform != "linux":
         raise InputError("this command needs Linux", "use `hpcfit plan` and `hpcfit script` here")
     if job.nodes > 1:
@@ -53,7 +53,7 @@ def run_here(
     stdout: int | None = None,
     time_limit: float | None = None,
 ) -> Outcome:
-    """Run the script's body. `time_limit` ends it like a Ctrl-C."""
+    """Run the job's script here. After `time_limit` seconds, stop it as if by Ctrl-C."""
     plan = _without_srun(plan)
     run_id = f"local-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     check_script(plan)
@@ -80,7 +80,10 @@ def run_here(
 
 
 def _without_srun(plan: Plan) -> Plan:
-    """One rank needs no launcher, and several get srun's variables from torchrun."""
+    """Return the plan with a launcher that works without Slurm.
+
+    A single rank needs no launcher. For several, torchrun sets the variables that srun would.
+    """
     launcher = plan.traits
     if launcher.program_starts_ranks:
         return plan

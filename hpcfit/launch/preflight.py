@@ -1,4 +1,4 @@
-"""Faults that would only show once the job has waited its turn."""
+"""Checks for faults that would otherwise show only after the job has waited in the queue."""
 
 import os
 import re
@@ -20,9 +20,9 @@ _LAUNCHER = re.compile(
     r"^[^#\n]*\b(torchrun|torch\.distributed\.(run|launch)|accelerate launch)\b", re.MULTILINE
 )
 
-# Linux's limits for one argument or variable, and for all of them however large the stack is.
+# Linux limits the size of one argument or variable, and their total however large the stack is.
 _LONGEST_WORD, _MOST_ARGUMENT_BYTES = 128 * KIB - 1, 6 * MIB
-# For what Slurm, `setup` and the launcher add.
+# This leaves room for the variables and arguments that Slurm, `setup` and the launcher add.
 _ARGUMENTS_RESERVE = 64 * KIB
 
 
@@ -42,7 +42,7 @@ def _check_length(plan: Plan) -> None:
     room = min(os.sysconf("SC_ARG_MAX"), _MOST_ARGUMENT_BYTES) - inherited - _ARGUMENTS_RESERVE
     for key, words in texts.items():
         sizes = [len(encode(word)) for word in words]
-        # Each also takes a NUL and a pointer.
+        # Each word also takes 9 bytes for its NUL and its pointer.
         for size, most in (
             (max(sizes, default=0), _LONGEST_WORD),
             (sum(sizes) + 9 * len(sizes), room),
@@ -58,7 +58,7 @@ def _check_length(plan: Plan) -> None:
 
 
 def _check_setup(plan: Plan) -> None:
-    """An open quote in `setup` would swallow the rest of the script."""
+    """Check the syntax of `setup`, since an open quote would swallow the rest of the script."""
     lines = setup_lines(plan)
     if lines and shutil.which("bash"):
         parse = ["bash", "-O", "extglob", "-n"]
@@ -97,7 +97,7 @@ def doubtful_programs(plan: Plan) -> Iterator[Note]:
 
 
 def check_folders(plan: Plan) -> None:
-    """Without its log's folder, a job fails and says nothing."""
+    """Refuse a missing working or log folder. Without its log's folder, a job fails silently."""
     directives = plan.request.directives
     workdir = str(directives.get("chdir", "."))
     folders = {"chdir": workdir}
@@ -113,9 +113,10 @@ def check_folders(plan: Plan) -> None:
 
 
 def missing_files(plan: Plan) -> Iterator[Note]:
-    """Only warnings: a compute node may see files that this one does not."""
+    """Warn about missing files. They are not errors, since a compute node may see other files."""
     job, runtime = plan.job, container_runtime(plan)
-    image = None if runtime and runtime.in_srun else job.container  # That may be a name.
+    # A runtime in srun may take an image name, which is not a path.
+    image = None if runtime and runtime.in_srun else job.container
     words = [as_path(path) for path in (job.data.path, image) if path and "://" not in path]
     setup = (*plan.node.site.setup, *job.setup)
     moves = "chdir" in plan.request.directives or any("cd " in line for line in setup)

@@ -47,7 +47,7 @@ def submit_function(
     plan = revised(plan, **changes)
     text = _checked_script(plan, None)
 
-    # The job's environment need not have cloudpickle, which is plain Python.
+    # Ship a copy of cloudpickle, which is pure Python, as the job's environment may lack it.
     pickler = library / f"cloudpickle-{cloudpickle.__version__}"
     sources = Path(cloudpickle.__file__).parent.glob("*.py")
     install(pickler, {f"cloudpickle/{path.name}": path.read_bytes() for path in sources})
@@ -77,7 +77,7 @@ def submit_function(
 
 
 def _checked_script(plan: Plan, templates: Folder) -> str:
-    """The script, once nothing is known to stand in its way. Nothing is written before that."""
+    """Check the job, install its runtime and return its script. A refused job writes nothing."""
     check_script(plan)
     script = batch_script(plan, templates)
     output_folder(plan.job)

@@ -16,16 +16,16 @@ from hpcfit.records.variables import OWNER
 
 _PR_SET_CHILD_SUBREAPER = 36
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-# Time for a training to save after each kind of signal, before the next kind.
+# The training gets this long to save after each signal, before a stronger one is sent.
 _GRACE_SECONDS = 15.0
-# For helpers that end by themselves once the training has.
+# Helper processes get this long to exit by themselves after the training has ended.
 _SETTLING_SECONDS = 1.0
 
 
 def supervise(
     command: list[str], env: Mapping[str, str], stdout: int | None, time_limit: float | None
 ) -> tuple[int, bool]:
-    """Return the exit status, and whether the command was told to end."""
+    """Run the command, and return its exit status and whether it was interrupted."""
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans become our children, and can be found.
     earlier = set(psutil.Process().children(recursive=True))
@@ -77,7 +77,10 @@ def _wait(
 
 
 def _terminate(shell: int) -> None:
-    """The shell waits for its command, which passes the signal on to the training."""
+    """Send SIGTERM to the shell and its children.
+
+    The shell only waits for its command, and the command passes the signal on to the training.
+    """
     with suppress(psutil.Error):
         top = psutil.Process(shell)
         for process in [top, *top.children()]:
@@ -85,7 +88,11 @@ def _terminate(shell: int) -> None:
 
 
 def _see_to_descendants(spared: set[psutil.Process], may_go_on: bool) -> None:
-    """What a successful training has left in the background goes on, as it does under `python`."""
+    """End the processes that the command left behind, apart from those in `spared`.
+
+    With `may_go_on`, end only the monitor: a successful training's background processes keep
+    running, as they do under plain `python`.
+    """
 
     def left() -> list[psutil.Process]:
         return [each for each in psutil.Process().children(recursive=True) if each not in spared]

@@ -14,11 +14,11 @@ from hpcfit.records import variables
 
 
 class CacheFull(Exception):
-    """Nothing more fits. The text says why."""
+    """The cache has no room for more. The message says why."""
 
 
 def _free_beside_gpus(root: str) -> int:
-    """On a GH200, Linux counts the GPUs' memory as that of NUMA nodes without CPUs."""
+    """Return the free bytes of NUMA nodes without CPUs, which on a GH200 are the GPUs' memory."""
     nodes, total = f"{root}/sys/devices/system/node", 0
     for name in (each for each in list_folder(nodes) if each.startswith("node")):
         if not read_text(f"{nodes}/{name}/cpulist"):
@@ -51,7 +51,7 @@ class CacheBudget:
             self._limit = int(given)
             self._reason = f"the job's caches may take {format_size(self._limit)} (cache_size)"
         else:
-            # The other half is for the model, the workers and their batches, yet to come.
+            # Leave the other half for the model, the workers and their batches, which come later.
             half = free_memory() // 2
             self._limit = cache_dir.used() + half
             self._reason = f"it may take half of the free memory, {format_size(half)}"
@@ -63,7 +63,8 @@ class CacheBudget:
             if self._cache_dir and self._cache_dir.used() + size > self._limit:
                 raise CacheFull(self._reason)
             space = os.fstatvfs(fd)
-            # Workers hand batches over through /dev/shm, and checkpoints need the disk.
+            # Keep a reserve, since workers pass batches through /dev/shm and checkpoints need the
+            # disk.
             reserve = min(space.f_blocks * space.f_frsize // 10, GIB)
             if space.f_blocks and space.f_bavail * space.f_frsize - size < reserve:
                 where = "/dev/shm" if self._cache_dir else "the disk"

@@ -1,7 +1,7 @@
 """The node's folder of RAM caches and of locks.
 
-A file is in use while somebody holds a flock on it, which ends however its holder does. Files
-are opened and swept only under the lock of the folder itself.
+A file is in use while a process holds a flock on it. The lock is released however that process
+ends. Files are opened and removed only under the lock of the folder itself.
 """
 
 import fcntl
@@ -39,7 +39,7 @@ class CacheDir(NamedTuple):
             _thread.depth -= 1
 
     def claim(self, name: str) -> int | None:
-        """Return the locked file of this name, or None if somebody else has it."""
+        """Lock the named file and return its descriptor, or None if it is already locked."""
         with self.locked():
             fd = os.open(f"{self.path}/{name}", os.O_RDWR | os.O_CREAT, 0o600)
             if try_lock(fd, fcntl.LOCK_EX):
@@ -55,7 +55,7 @@ class CacheDir(NamedTuple):
         return total
 
     def sweep(self, others: Sequence[str] = ()) -> None:
-        """Remove what nobody uses, here and among `others`, and the folder once it is empty."""
+        """Remove unused files, here and among `others`, and then the folder if it is empty."""
         # The garbage collector can get here in a thread that holds the lock.
         if getattr(_thread, "depth", 0) or not (others or os.path.isdir(self.path)):
             return
@@ -70,7 +70,8 @@ class CacheDir(NamedTuple):
         while True:
             with suppress(FileExistsError):
                 os.mkdir(self.path, 0o700)
-            with suppress(FileNotFoundError):  # The last user has just removed it.
+            # The folder's last user has just removed it, so try again.
+            with suppress(FileNotFoundError):
                 if os.lstat(self.path).st_uid != os.geteuid():
                     raise InputError(f"{self.path} belongs to another user", "have it removed")
                 fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

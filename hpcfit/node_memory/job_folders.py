@@ -1,7 +1,8 @@
 """A job's private folders on a node, with the locks that templates/folder.sh.j2 uses too.
 
-Whoever holds a shared lock on `lock` keeps a folder alive. `held` is a link to that file, made
-once it is locked, so a folder with a `held` that nobody has locked is a killed job's.
+A folder is kept while any process holds a shared lock on its `lock` file. `held` is a hard link to
+that file, made once it is locked. So a folder whose `held` exists but is unlocked was left by a
+killed job.
 """
 
 import fcntl
@@ -15,7 +16,7 @@ from hpcfit.node_memory.locks import try_lock
 
 RAM = "/dev/shm"
 DISK_LINK = "disk"
-"""In the node's folder: leads to the job's folder on the local disk."""
+"""The name of the link from the node's folder to the job's folder on the local disk."""
 # The node's folder has one path on all nodes, since the script hands $HPCFIT_DATA to them all.
 _ANY_HOST = "env"
 
@@ -49,7 +50,7 @@ def open_lock(path: str) -> int:
 
 
 def hold(folder: str) -> int:
-    """Make the folder, and return the lock that `is_last` takes."""
+    """Create the folder and take a shared lock on it. Return the descriptor, for `is_last`."""
     make(folder)
     lock = open_lock(f"{folder}/lock")
     with suppress(OSError):  # A filesystem without locks gets no `held`, and is never swept.
@@ -59,20 +60,24 @@ def hold(folder: str) -> int:
 
 
 def is_last(lock: int) -> bool:
-    """Give the folder up, and say whether nobody else holds it."""
+    """Release the shared lock on a folder, and return whether no other process holds one."""
     with suppress(OSError):
         fcntl.flock(lock, fcntl.LOCK_UN)
     return try_lock(lock, fcntl.LOCK_EX)
 
 
 def remove(folder: str) -> None:
-    # An archive may have had read-only folders, and a dying copy may still add files.
+    # Retry, since an archive may have read-only folders, and a copy being killed may still add
+    # files.
     script = 'for _ in 1 2 3; do rm -rf "$1" && exit; chmod -fR u+rwX "$1"; sleep 0.2; done'
     subprocess.run(["sh", "-c", script, "sh", folder], stderr=subprocess.DEVNULL, check=False)
 
 
 def sweep(scratch: str) -> None:
-    """Remove what killed jobs have left. Other hosts' locks on a shared disk may not show here."""
+    """Remove the folders that killed jobs left on this host.
+
+    Other hosts' folders on a shared disk are left alone, since their locks may not be visible here.
+    """
     here = _prefix(os.uname().nodename)
     for parent, prefixes in ((RAM, (here, _prefix(_ANY_HOST))), (scratch, (here,))):
         for folder in (

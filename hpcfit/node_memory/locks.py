@@ -1,4 +1,4 @@
-"""Locks that show whether a file is in use. A flock ends however its holder does."""
+"""Locks that show whether a file is in use. A flock is released however its holder ends."""
 
 import fcntl
 import os

@@ -1,1 +1,1 @@
-"""Plan to script."""
+"""Turns a plan into a job script."""

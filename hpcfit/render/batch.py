@@ -33,11 +33,11 @@ _PLAN_FILE, _JOB_FILE = JobFolder("").plan, JobFolder("").job
 class JobScript(NamedTuple):
     text: str
     files: dict[str, bytes]
-    """What it looks for under OUTPUT_DIR/lib, besides the runtime, by path."""
+    """The files that the script needs under OUTPUT_DIR/lib, by path, apart from the runtime."""
 
 
 def batch_script(plan: Plan, templates: Folder = None, local_id: str | None = None) -> JobScript:
-    """The sbatch script or, given the id of a local run, the same without its Slurm parts."""
+    """Render the sbatch script or, given a local run's id, the same script without Slurm parts."""
     site, launch = site_folder(templates), LaunchLine(plan)
     context = _context(plan, local_id, launch.task_variables)
     files = _runtime_files(plan, context)
@@ -53,7 +53,7 @@ def batch_script(plan: Plan, templates: Folder = None, local_id: str | None = No
 
 
 def executor_setup(plan: Plan) -> JobScript:
-    """The lines that put the plan in force in a script of submitit's own."""
+    """Render the setup lines that apply the plan in a script that submitit writes."""
     context = _context(plan, None, ()) | {
         "stock_executor": True,
         "rendezvous": False,
@@ -83,7 +83,8 @@ def _runtime_script(files: dict[str, bytes]) -> str:
 
 def _directives(plan: Plan) -> list[str]:
     directives = dict(plan.request.directives)
-    # Slurm puts the working folder in front of a relative log name, then reads it all as a pattern.
+    # Slurm prefixes a relative log name with the working folder, and then expands % patterns in the
+    # whole path.
     folder = os.path.join(os.getcwd(), str(directives.get("chdir", "")))
     for name in directives.keys() & {"output", "error"}:
         if re.search(r"[%\\]", folder) and not os.path.isabs(log := str(directives[name])):
@@ -95,7 +96,7 @@ def _directives(plan: Plan) -> list[str]:
 
 
 def _rank_lines(plan: Plan, local_id: str | None) -> list[str]:
-    """What a task has to set for torch, where no starter does."""
+    """Return the lines that set torch's rank variables when no launcher such as torchrun does."""
     if plan.packing:
         return []
     lines = []
@@ -119,7 +120,7 @@ def _context(plan: Plan, local_id: str | None, task_variables: Word) -> dict[str
     exports = {name: f"{name}={shell_word(word, required=False)}" for name, word in env.items()}
     task_lines = [*data_lines(plan), *(f"export {exports[name]}" for name in late)]
     staging, setup, runtime = staging_context(plan), setup_lines(plan), container_runtime(plan)
-    # `setup` may have set these without exporting them, and a task needs them.
+    # `setup` may have set the variables in these paths without exporting them, and tasks need them.
     paths = (job.data.path, site.scratch if plan.preload.mode == "disk" else None)
     in_task = variables_in(
         task_variables, *(as_path(each) for each in paths if each), *map(env.__getitem__, late)
@@ -152,7 +153,7 @@ def _context(plan: Plan, local_id: str | None, task_variables: Word) -> dict[str
         "status_check": STATUS_CHECK,
         "term_marks": names.TERM_MARKS,
         "preempted_suffix": names.PREEMPTED_SUFFIX,
-        # A task that is in the container as a whole cannot see hpcfit's own.
+        # A task that runs entirely inside the container cannot see hpcfit's own Python.
         "own_python": None if runtime and runtime.in_srun else sys.executable,
         "on_first_task": "" if local_id else on_first_task(plan),
         "kept_path": kept_path(plan),

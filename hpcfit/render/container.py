@@ -1,4 +1,4 @@
-"""The words that put a job's command in its container."""
+"""Builds the arguments that run a job's command in its container."""
 
 import shutil
 
@@ -10,7 +10,7 @@ from hpcfit.render.quoting import quote, shell_path, shell_word
 
 
 def container_runtime(plan: Plan) -> ContainerRuntime | None:
-    """None for a job without a container."""
+    """Return the job's container runtime, or None if the job has no container."""
     if plan.job.container is None:
         return None
     if name := plan.job.container_runtime or plan.node.site.container_runtime:
@@ -25,7 +25,10 @@ def setup_lines(plan: Plan) -> list[str]:
 
 
 def _sites_own(plan: Plan) -> bool:
-    """A site's options and setup are for its own runtime, and a job may choose another."""
+    """Return whether the site's container options and setup apply to the job's runtime.
+
+    They are written for the site's own runtime, and a job may choose another.
+    """
     own, chosen = (
         RUNTIMES[plan.node.site.container_runtime or APPTAINER.name],
         container_runtime(plan),
@@ -46,7 +49,10 @@ def binds(plan: Plan) -> list[str]:
 
 
 def srun_words(plan: Plan, runtime: ContainerRuntime) -> list[str]:
-    """For a runtime that puts the whole task inside, with its staging and its monitor."""
+    """Return the srun options for a container runtime that is part of srun.
+
+    Such a runtime runs the whole task in the container, including its staging and its monitor.
+    """
     job, site = plan.job, plan.node.site
     offered = {
         "container_binds": runtime.mounts_option,
@@ -56,7 +62,7 @@ def srun_words(plan: Plan, runtime: ContainerRuntime) -> list[str]:
         cause = f"the {runtime.name} runtime takes this from the container's own file"
         raise InputError(cause, "set it there", key=key, where=job.origin(key))
     image = str(job.container)
-    # These also take a name that they look up themselves.
+    # These runtimes also accept an image name, which must not be turned into a path.
     is_file = image.startswith((".", "~")) or image.endswith(
         (".sqsh", ".sqfs", ".squashfs", ".toml")
     )
@@ -84,9 +90,10 @@ def srun_words(plan: Plan, runtime: ContainerRuntime) -> list[str]:
 
 
 def own_variables(plan: Plan) -> tuple[list[Word], list[str]]:
-    """The job's `env` once more, for inside, where the image's variables have replaced it.
+    """Set the job's `env` again inside the container, where the image's variables override it.
 
-    Gives arguments for `env`, and the words of a command that extends the image's own values.
+    Return the arguments for `env`, and a command prefix for the variables that extend the image's
+    own values.
     """
     plain: list[Word] = []
     extending = []

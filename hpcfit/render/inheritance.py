@@ -7,7 +7,7 @@ from hpcfit.model.plan import Plan
 
 
 def export_setting(plan: Plan) -> str | None:
-    """What keeps PATH from the job, in the words of whoever set it."""
+    """Return the export setting that keeps PATH from the job, as it was written, or None."""
     variable = os.environ.get("SBATCH_EXPORT")
     value = variable or str(plan.request.directives.get("export", "ALL"))
     if {"ALL", "PATH"} & {each.partition("=")[0].upper() for each in value.split(",")}:
@@ -16,7 +16,7 @@ def export_setting(plan: Plan) -> str | None:
 
 
 def kept_path(plan: Plan) -> str | None:
-    """The programs of the environment that is active here, which such a job would lose."""
+    """Return the folder of the active environment's programs, if the job will not inherit PATH."""
     python = shutil.which("python")
     if not (python and export_setting(plan)) or plan.job.container:
         return None

@@ -1,4 +1,4 @@
-"""The part of a plan that its job is told."""
+"""The part of a plan that the running job reads."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ _PASSED_ON = JobPlan._field_defaults.keys() & Job.model_fields.keys() - {"comman
 
 
 def sweep_file(plan: Plan) -> tuple[str, bytes] | None:
-    """The name and content of the list of runs, which only the slot runner has to read."""
+    """Return the name and content of the list of runs. Only the slot runner reads that file."""
     values = plan.job.runs if isinstance(plan.job.runs, tuple) else None
     if values is None and plan.earlier is None:
         return None
@@ -27,7 +27,7 @@ def sweep_file(plan: Plan) -> tuple[str, bytes] | None:
 
 
 def job_file(plan: Plan) -> bytes:
-    """For `hpcfit report -o`. A list of runs is in its own file."""
+    """Serialise the job for `hpcfit report -o`. A list of runs is left out: it has its own file."""
     job = plan.asked or plan.job
     exclude = {"runs"} if isinstance(job.runs, tuple) else set()
     return json.dumps(job.model_dump(exclude_unset=True, exclude=exclude)).encode()
@@ -59,7 +59,8 @@ def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -
         command=typed,
         time_seconds=plan.time_seconds,
         requeue_warning_seconds=plan.requeue_warning_seconds,
-        # Elsewhere the mask is the job's own share, or shared with jobs that would pick the same.
+        # On a shared node, the CPU mask is either already the job's share, or is shared with other
+        # jobs that would pick the same cores.
         core_cap=job.cores_per_process if node.site.whole_nodes else None,
         numa={str(domain): format_cpus(cpus) for domain, cpus in node.numa.items()} or None,
         gpu_numa=node.gpu_numa or None,
@@ -80,5 +81,5 @@ def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -
         remade_files=tuple(plan.known.remade_files) if plan.known else (),
         passes_rank=bool(_RANK_VARIABLES.search(" ".join([*typed, *job.env.values()]))),
     )
-    # A key that the runtime reads as it is needs no line above.
+    # Job keys that the runtime reads unchanged are copied by name, and need no line above.
     return told._replace(**{key: getattr(job, key) for key in _PASSED_ON})

@@ -12,9 +12,9 @@ from hpcfit.render import container
 from hpcfit.render.library import ENTER_CONTAINER
 from hpcfit.render.quoting import quote, shell_path, shell_word, wrapped
 
-# Lines are indented by four, and end in a backslash.
+# This leaves room for an indent of four, and for the backslash that ends each line.
 _WIDTH = 114
-# The batch shell has other values for these than a task has, or none.
+# In the batch shell, these variables are unset or have other values than in a task.
 _DIFFERS_BY_TASK = re.compile(
     r"SLURM(?!_(JOB|ARRAY|SUBMIT|RESTART|CLUSTER))\w*|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE"
     r"|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|HOSTNAME|TMPDIR|PMIX?_\w+|_?HPCFIT_DATA\w*"
@@ -23,9 +23,10 @@ _LIBRARY, _OWN_PYTHON = f"${variables.LIBRARY}", f'"${variables.PYTHON}"'
 
 
 class LaunchLine:
-    """A variable that only a task knows stands in `lines` as a placeholder, such as {data}.
+    """The command that srun starts, as lines of shell words.
 
-    The task runs `substitutions` on its arguments.
+    A variable that only a task knows appears in `lines` as a placeholder, such as {data}. The task
+    fills it in by running `substitutions` on its arguments.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -37,7 +38,7 @@ class LaunchLine:
         self._per_task = {*plan.invocation.data_variables, *(each.name for each in scratch)}
         groups = [*self._slot_runner(), *self._container(), *self._program(plan.invocation.command)]
         if resume := self._words(*plan.invocation.resume_args):
-            # The slot runner knows which of its runs have begun.
+            # Packed runs need no requeue test, as the slot runner knows which of them have begun.
             groups.append(resume if plan.packing else [_if_requeued(each) for each in resume])
         self.lines = [line for group in groups for line in wrapped(group, _WIDTH)]
         self.task_variables: Word = tuple(self._placeholders)
@@ -68,7 +69,7 @@ class LaunchLine:
         runtime = container.container_runtime(self._plan)
         if runtime is None:
             return []
-        # Set again inside, since an image's own variables would win.
+        # Set the variables again inside the container, since the image's own would override them.
         plain, extend = container.own_variables(self._plan)
         inside = ["env", '"${hpcfit_limits[@]}"', *self._words(*plain), *extend]
         inside.append(_with_runtime(f'sh "{_LIBRARY}/{ENTER_CONTAINER}"'))
@@ -78,7 +79,8 @@ class LaunchLine:
         plan = self._plan
         gpu = [{"nvidia": "--nv", "amd": "--rocm"}[plan.node.vendor]] if plan.gpus_per_node else []
         binds = ['"${PWD//,/\\\\,}"', '"${hpcfit_output//,/\\\\,}"']
-        # --contain hides the node's folder in /dev/shm. Without it, this bind disables all devices.
+        # --contain hides the node's folder in /dev/shm, so bind /dev. Without --contain, that bind
+        # would disable all devices.
         binds += ["/dev"] if {("--contain",), ("-c",)} & set(container.options(plan)) else []
         binds += self._words((Variable(variables.DATA_BIND),)) if plan.job.data.path else []
         binds += map(self._path, container.binds(plan))
@@ -110,10 +112,10 @@ class LaunchLine:
         return [*python, "-m", starter.module, *self._words(*split(f"{options} {last}").words)]
 
     def _through_python(self, command: Command, python: list[str]) -> list[list[str]]:
-        """Ranks are pinned as Python starts. Other programs go through a Python that execs them."""
+        """Return a prefix that execs the command from Python, whose start-up pins the rank."""
         job = self._plan.job
         if job.python and command.kind == "executable":
-            # It may be what finds the program, as with `uv run python`.
+            # The job's Python command may be what finds the program, as with `uv run python`.
             return [[*python, "-c", "'import os, sys; os.execvp(sys.argv[1], sys.argv[1:])'"]]
         if self._plan.packing:
             return []

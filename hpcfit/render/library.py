@@ -23,18 +23,18 @@ _FIND_OUTER_PARTS = b'\n__import__("hpcfit.runtime.outer_parts").runtime.outer_p
 
 @cache
 def library_files() -> dict[str, bytes]:
-    """By path below the library's folder."""
+    """Return the contents of the library's files, by path relative to its folder."""
     sources = {
         f"hpcfit/{path.relative_to(PACKAGE)}": path
         for part in IN_JOB_PARTS
         for path in (PACKAGE / part).rglob("*.py")
     }
-    # The kernels' sources come along, since the library's name is made from them.
+    # Include the kernels' sources, since the compiled library's name is derived from them.
     for path in (*build.KERNELS.sources(), *build.KERNELS.built(), *build.FILE_GUARD.built()):
         sources[f"hpcfit/{path.relative_to(PACKAGE)}"] = path
     sources["sitecustomize.py"] = PACKAGE / "runtime" / "site_hook.py"
     sources["__main__.py"] = PACKAGE / "runtime" / "entry.py"
-    # Apart from the rest, so that it never hides the training's own.
+    # threadpoolctl gets a separate folder, so that it never shadows the training's own copy.
     if (spec := find_spec("threadpoolctl")) and spec.origin:
         sources["vendor/threadpoolctl.py"] = Path(spec.origin)
     files = {name: path.read_bytes() for name, path in sorted(sources.items())}

@@ -1,4 +1,4 @@
-"""Users' text as shell words and as directive values. Each has its own rules."""
+"""Quotes the user's text as shell words and as #SBATCH values, which follow different rules."""
 
 import re
 import shlex
@@ -11,12 +11,12 @@ _HYDRA_HINT = "is not set. For Hydra, put it in single quotes"
 
 
 def encode(text: str) -> bytes:
-    """A script's bytes, whatever the locale. Arguments that were not UTF-8 stay as they came."""
+    """Encode a script as UTF-8 in any locale. Arguments that were not UTF-8 keep their bytes."""
     return text.encode(errors="surrogateescape")
 
 
 def quote(text: str) -> str:
-    """One literal shell word, on one line."""
+    """Quote the text as one literal shell word, on one line."""
     if not text.isprintable():
         plain = set(range(32, 127)) - set(b"'\\")
         escaped = (chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in encode(text))
@@ -30,7 +30,10 @@ def _double_quoted(text: str) -> str:
 
 
 def shell_word(word: Word, *, required: bool = True) -> str:
-    """A word whose variables expand on the node. An unset one is an error, or else empty."""
+    """Quote a word so that its variables expand on the node.
+
+    An unset variable is an error if `required`, and otherwise expands to nothing.
+    """
     pieces = (
         f'"{_expansion(piece, required)}"' if isinstance(piece, Variable) else quote(piece)
         for piece in word
@@ -50,7 +53,7 @@ def _expansion(variable: Variable, required: bool) -> str:
 
 
 def _in_default(text: str) -> str:
-    """Inside "${NAME:-…}", single quotes are ordinary characters."""
+    """Quote text for the default of "${NAME:-…}", where single quotes are ordinary characters."""
     if re.fullmatch(r"[\w./,:=@+-]+", text, re.ASCII):
         return text
     return re.sub(r"([<>])\(", r'\1""(', _double_quoted(text))  # bash would run <(…) here.
@@ -59,9 +62,9 @@ def _in_default(text: str) -> str:
 def shell_path(
     text: str, start: str = f'"${variables.START_DIR}"', *, required: bool = True
 ) -> str:
-    """A path from the folder of submission, wherever `setup` moves to.
+    """Quote a path, anchored at the submission folder even if `setup` changes directory.
 
-    One that starts with a variable is taken to be absolute.
+    A path that starts with a variable is taken to be absolute.
     """
     word = as_path(text)
     rooted = isinstance(word[0], Variable) or word[0].startswith("/") or "://" in text
@@ -69,7 +72,7 @@ def shell_path(
 
 
 def wrapped(words: Iterable[str], width: int) -> list[str]:
-    """Shell words in lines. A word is never split."""
+    """Wrap shell words into lines, without splitting any word."""
     lines: list[str] = []
     for word in words:
         if lines and len(lines[-1]) + 1 + len(word) <= width:
@@ -80,7 +83,7 @@ def wrapped(words: Iterable[str], width: int) -> list[str]:
 
 
 def directive(name: str, value: str | bool) -> str:
-    """An #SBATCH line. sbatch splits at spaces, and starts a comment at an unquoted #."""
+    """Format an #SBATCH line. sbatch splits at spaces, and starts a comment at an unquoted #."""
     if value is True:
         return f"#SBATCH --{name}"
     text = str(value)

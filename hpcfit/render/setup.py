@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 STATUS_CHECK = "(exit $?) # "
-# A line, with those that quotes, backslashes and operators at its end join to it.
+# This matches a line and its continuations: open quotes, a backslash or a trailing operator.
 _COMMAND = re.compile(
     r"""(?:(?:&&|\|)[ \t]*\n|'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?<!\S)#[^\n]*|[^\n])+""", re.DOTALL
 )
@@ -15,7 +15,10 @@ _NO_FAILURE = re.compile(
 
 
 def checked_lines(setup: Iterable[str]) -> list[str]:
-    """bash does not count the failure of `a` in `a && b`, so a line after it repeats the status."""
+    """Return the `setup` lines, with a status check after each `a && b`.
+
+    bash's ERR trap ignores a failure of `a`, so the added line repeats the exit status.
+    """
     lines = []
     for item in setup:
         # A here-document's lines are data, so such an item is checked only as a whole.

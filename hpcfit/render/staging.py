@@ -13,7 +13,7 @@ from hpcfit.records import variables
 from hpcfit.render.container import container_runtime
 from hpcfit.render.quoting import quote, shell_path
 
-# In the order of a `case`, whose word ends in a slash for a folder.
+# The script's `case` tries these patterns in order. It adds a slash to a folder's path.
 _PATTERNS = {
     "folder": "*/",
     **{kind: "*" + " | *".join(endings) for kind, endings in ARCHIVE_ENDINGS.items()},
@@ -22,7 +22,7 @@ _PATTERNS = {
 
 
 def staging_context(plan: Plan) -> dict[str, Any]:
-    """What the templates need to stage, and to sweep what killed jobs left."""
+    """Return the template variables for staging, and for removing what killed jobs left behind."""
     scratch = plan.node.site.scratch if plan.preload.mode == "disk" else None
     return {
         "staged": plan.preload.mode != "off",
@@ -36,7 +36,7 @@ def staging_context(plan: Plan) -> dict[str, Any]:
 
 
 def _possible_kinds(path: str) -> list[str]:
-    """What the source can turn out to be on the node."""
+    """Return the kinds of data (folder, file or archive) that the path may be on the node."""
     word = as_path(path)
     if word and isinstance(word[-1], Variable):
         return list(_PATTERNS)
@@ -47,7 +47,7 @@ def _possible_kinds(path: str) -> list[str]:
 
 
 def data_lines(plan: Plan) -> list[str]:
-    """They set HPCFIT_DATA."""
+    """Return the task's lines that stage the data, if needed, and set HPCFIT_DATA."""
     if plan.job.data.path is None:
         return []
     source, data = shell_path(plan.job.data.path), variables.DATA
@@ -63,7 +63,8 @@ def data_lines(plan: Plan) -> list[str]:
         lines += _program_lines(plan, variable)
     if (runtime := container_runtime(plan)) and not runtime.in_srun:
         bound = [variable or data]
-        if plan.preload.mode == "disk":  # The copy is listed in the order of its source.
+        # Listings of the copy follow the source's order, so bind the source too.
+        if plan.preload.mode == "disk":
             bound.append(variables.DATA_SOURCE)
         paths = ",".join(f"${{{name}//,/\\\\,}}" for name in bound)
         lines.append(f"{variables.DATA_BIND}={paths}")
@@ -76,7 +77,10 @@ def _program_variable(plan: Plan) -> str | None:
 
 
 def _program_lines(plan: Plan, variable: str) -> list[str]:
-    """A program may want the folder above a dataset's own, which keeps its name there."""
+    """Return the lines that set a known program's own data variable.
+
+    A program may expect the dataset's parent folder, with the dataset under its original name.
+    """
     lines, source = [f"export {variable}=${variables.DATA}"], f'"${variables.DATA_SOURCE}"'
     if not (plan.known and plan.known.dataset_marker):
         return lines

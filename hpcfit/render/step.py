@@ -18,7 +18,7 @@ def srun_options(plan: Plan) -> list[str]:
 
 
 def step_lines(plan: Plan, local: bool) -> list[str]:
-    """What stands before a task's own command."""
+    """Return the lines that come before a task's own command."""
     runtime = container_runtime(plan)
     in_srun = runtime is not None and runtime.in_srun
     if local and runtime and in_srun:
@@ -32,9 +32,10 @@ def step_lines(plan: Plan, local: bool) -> list[str]:
 
 
 def on_first_task(plan: Plan) -> str:
-    """The words that give a command's output on rank 0's host, if that may not be the script's.
+    """Return an srun prefix that shows a command's output on rank 0's host, or "" if not needed.
 
-    With a topology plugin, Slurm numbers tasks in the network's order, and nodes in their names'.
+    Rank 0 may run on another host than the script: with a topology plugin, Slurm numbers tasks in
+    network order, but nodes in name order.
     """
     if plan.packing or plan.nodes == 1 or not plan.traits.task_per_rank:
         return ""

@@ -14,7 +14,7 @@ from hpcfit.render.library import PACKAGE
 from hpcfit.render.quoting import quote, shell_path, wrapped
 from hpcfit.render.setup import checked_lines
 
-# Inside the package once installed; beside it in a checkout.
+# The templates are inside the package once it is installed, and beside it in a checkout.
 TEMPLATES = next(filter(Path.is_dir, [PACKAGE / "templates", PACKAGE.parent / "templates"]))
 ENTRY = "job.sh.j2"
 Folder = str | os.PathLike[str] | None
@@ -43,7 +43,10 @@ def render(name: str, context: Mapping[str, Any], folder: str | None = None) -> 
 
 
 def _overridden_blocks(folder: str | None) -> set[str]:
-    """A script leaves out what its job does not use, unless a site has put its own text there."""
+    """Return the names of the blocks that the site's templates define.
+
+    A script leaves out the blocks that its job does not use, unless the site overrides them.
+    """
     paths = Path(folder).glob("*.j2") if folder else ()
     return {name for path in paths for name in _environment(folder).get_template(path.name).blocks}
 

@@ -15,7 +15,8 @@ from hpcfit.slurm.jobs import JobRow
 from hpcfit.slurm.usage import Usage, amounts, usage
 
 _LEAST_SECONDS = 5
-# Slurm samples every 30 s by default, and a short job is mostly its start.
+# Below this length the figures say little: Slurm samples every 30 s by default, and a short job is
+# mostly start-up.
 _TELLING_SECONDS = 300
 _BUSY_CPUS, _IDLE_CPUS, _LOW, _HIGH = 0.85, 0.3, 0.5, 0.9
 _FULL_REPORT = (
@@ -26,7 +27,7 @@ _FULL_REPORT = (
 
 
 class Figures(NamedTuple):
-    """An array's are those of one element: its shares averaged, and its peaks the highest."""
+    """A job's figures. An array's describe one element, with mean shares and the highest peaks."""
 
     seconds: int
     time_limit_seconds: int | None
@@ -37,7 +38,7 @@ class Figures(NamedTuple):
     cpu_share: float | None
     peak_memory_bytes: int | None
     gpu_load: None
-    """Slurm keeps no mean."""
+    """This is always None, since Slurm records no mean GPU load."""
     peak_gpu_load: float | None
     peak_gpu_memory_bytes: int | None
 
@@ -124,7 +125,11 @@ def _evidence(report: AccountedReport) -> Iterator[tuple[str, str]]:
 
 
 def _cpu_advice(it: Figures, ended: bool) -> Iterator[str]:
-    """One busy sample says nothing of the rest, so a peak can only show that the GPUs idled."""
+    """Yield advice on the job's CPUs.
+
+    Slurm keeps only the peak GPU load. A low peak shows that the GPUs idled, but a high one says
+    nothing about the rest of the time.
+    """
     if it.cpu_share is None:
         return
     busy = it.cpu_share * it.cpus

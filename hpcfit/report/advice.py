@@ -19,7 +19,7 @@ from hpcfit.report.verdict import POOLED, STARVED, TOO_MANY_THREADS, Diagnosis, 
 from hpcfit.solver.memory import worker_memory
 
 _MARGIN = 1.3
-# For what an average hides: validation, checkpoints and the file cache.
+# This factor leaves room for what an average hides: validation, checkpoints and the file cache.
 _RESERVE = 1.5
 
 
@@ -33,13 +33,13 @@ def advise(job: JobRecords, diagnosis: Diagnosis, *, failed: bool) -> list[Advic
     plan = job.plan
     if plan is None:
         return []
-    match diagnosis.verdict:  # mypy names a verdict that is missing here.
+    match diagnosis.verdict:  # mypy reports any verdict that has no case here.
         case "too-short":
             return [] if failed else list(_too_short(job, plan, diagnosis))
         case "unmeasured":
             return [Advice("Compare the step's time with a few numbers of workers.")]
         case "fed":
-            # What a failed job used says little of what a whole one needs.
+            # A failed job's usage says little about what a complete job needs.
             spare = (*_give_back(job, plan, diagnosis), *_share_the_gpu(plan, diagnosis))
             return [] if failed else list(spare)
         case "oversubscribed":
@@ -58,10 +58,11 @@ def _feed(job: JobRecords, diagnosis: Diagnosis, advice: list[Advice]) -> list[A
         return [Advice(restart_fix(stats)), *_boost(job, stats), *advice]
     waits = [each.stats.wait_share for each in job.ranks if each.stats and each.stats.enough]
     if rank and stats and rank.run is None and statistics.median_low(waits or [1]) < STARVED / 2:
-        # What the others manage shows that neither the node nor the pipeline is too slow.
+        # The other ranks keep up, so neither the node nor the pipeline is too slow.
         first = f"Other ranks keep up, so first look for what sets {rank.label} apart."
         return [Advice(first), *(each for each in advice if each.lines)]
-    # Other keys are as cheap to try, their gain is known, and they may be enough.
+    # Advice that only changes job keys comes before boost: it is as cheap to try, its gain is
+    # known, and it may be enough.
     keys = list(takewhile(lambda each: each.lines and each.lines[0][0] != "#", advice))
     rest = advice[len(keys) :]
     return [*keys, *_boost(job, stats), *rest] if rest else keys
@@ -108,7 +109,7 @@ def _too_short(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator
 
 
 def _workers_arrive(plan: JobPlan, stats: StepStats) -> bool:
-    if stats.workers_source is None:  # An old record does not say.
+    if stats.workers_source is None:  # Older records lack this field.
         return stats.workers == plan.workers and any("{workers}" in word for word in plan.command)
     return stats.workers_source != "script"
 
@@ -138,7 +139,11 @@ def _set_workers(plan: JobPlan, stats: StepStats | None, workers: int, why: str)
 def _more_workers(
     job: JobRecords, plan: JobPlan, rank: RankSummary, stats: StepStats, most: int, why: str
 ) -> Iterator[Advice]:
-    """`most` is what the cores allow for all loaders, and `why` has a place for the number."""
+    """Advise more workers, if they would help and fit in memory.
+
+    `most` is the number that the cores allow for all loaders together. `why` is a format string
+    with a field for the number.
+    """
     loaders = rank.loaders_in_step
     wanted = min(stats.costs.workers_needed(_MARGIN), max(1, most // loaders))
     if wanted <= stats.workers or (
@@ -174,7 +179,7 @@ def _feed_cpu(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator[
             )
             if advice.lines and limit >= stats.costs.workers_needed():
                 return
-    # Leaving out the queueing makes this hold whatever a neighbour does.
+    # Time queued for a CPU is left out, so that other jobs on the node do not affect this test.
     if (
         rank
         and stats
@@ -249,13 +254,14 @@ def _reduce_threads(plan: JobPlan, diagnosis: Diagnosis, node: NodeUse) -> Itera
     cores = diagnosis.rank.cores if diagnosis.rank else cores
     stats = diagnosis.waits
     limits: dict[str, int] = {}
-    # A trainer has a thread for each worker's queue, which is no pool, and no great part.
+    # Skip small groups: a trainer has one thread per worker queue, which is not a thread pool and
+    # uses little CPU.
     least = max((group.runnable_seconds for group in node.runnable_groups), default=0) / 2
     large = (group for group in node.runnable_groups if group.runnable_seconds >= least)
     pooled = [group for group in large if group.threads >= POOLED]
     for group in pooled:
         threads = 1 if group.worker else max(1, round(node.cores / max(1, group.processes)) - 1)
-        # torch's own pool has one thread in a DataLoader's worker, whatever these two say.
+        # In a DataLoader worker, torch uses one thread whatever these two variables say.
         spared = ("OMP_NUM_THREADS", "MKL_NUM_THREADS") if group.worker and stats else ()
         loose = [name for name, limit in group.pools.items() if limit is None or limit > threads]
         loose = [name for name in loose if name not in spared] or loose
@@ -291,7 +297,8 @@ def _give_back(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator
             lines += [f"workers: {plan.workers}", "threads_per_worker: 1"]
         yield Advice(why, tuple(lines))
     peak = peak_memory(job)
-    planned = 2 * at_once * plan.workers * worker_memory(Job())  # Or the plan drops workers.
+    # With less memory, the next plan would drop workers.
+    planned = 2 * at_once * plan.workers * worker_memory(Job())
     memory = math.ceil(max(_RESERVE * peak + GIB, planned) / GIB)
     growing = any(node.worker_growth or node.oom_kills for node in job.nodes.values())
     if memory * GIB <= 0.75 * plan.memory_bytes and not (growing or job.failures):

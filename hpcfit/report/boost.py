@@ -13,7 +13,7 @@ _MOST_CHANGES = 6
 
 
 def decoded(job: JobRecords) -> DecodeRecord | None:
-    """The sums over nodes and attempts, with the sizes of the largest store."""
+    """Return the decode counters summed over nodes and attempts, with the largest store's sizes."""
     stores = [node.decode for node in job.nodes.values() if node.decode]
     if not stores:
         return None
@@ -28,7 +28,7 @@ def decoded(job: JobRecords) -> DecodeRecord | None:
 
 
 def _changes(diagnosis: Diagnosis) -> list[tuple[float, int]]:
-    """Seconds into the training, and the workers from then on."""
+    """Return each change in the number of workers, as (seconds into the training, new number)."""
     points = diagnosis.stats.workers_over_time if diagnosis.stats else ()
     firsts = (next(same) for _, same in groupby(points, key=lambda point: point[1]))
     return [(round(time - points[0][0], 1), workers) for time, workers in firsts]

@@ -13,7 +13,7 @@ _EXCEPTION = re.compile(
     r"|\S+: error: (?:unrecognized|argument|the following).*|hpcfit: (?:setup failed|cannot ).*)$",
     re.MULTILINE,
 )
-# What launchers and other ranks raise once a rank has died.
+# These are the secondary errors that launchers and other ranks raise once a rank has died.
 _ECHO = re.compile(r"ChildFailedError|SignalException|Process(Raised|Exited)Exception|by peer")
 _FIXES = {
     r"starts its own ranks|EADDRINUSE|Address already in use": (
@@ -62,13 +62,16 @@ class Cause(NamedTuple):
 
 
 def _innermost(text: str) -> str:
-    """A worker's exception comes inside another's message."""
+    """Return the innermost error. A worker's exception is nested in another's message."""
     inner = _EXCEPTION.findall(text)[-1:] if "Traceback (most" in text else []
     return " ".join((inner or [text])[0].split())[:400]
 
 
 def _recorded(job: JobRecords, run: int | None, *, survived: bool) -> list[tuple[str, Crash]]:
-    """A script of the user's own may go on after a Python has crashed, and train in another."""
+    """Return the recorded crashes that the job survived, or else those that it did not.
+
+    The user's own script may continue after one Python process crashes, and train in another.
+    """
     latest = max((rank.location.attempt for rank in job.ranks), default=0)
     trained = job.last_start if job.plan and job.plan.own_script else 0
     return [
@@ -91,7 +94,10 @@ def _described(crash: Crash) -> str:
 
 
 def _has_failed(job: JobRecords) -> bool:
-    """Without `set -e`, the status of the user's own script is only that of its last command."""
+    """Return whether the job failed, counting a crash in a script that exited successfully.
+
+    Without `set -e`, the user's own script has the exit status of its last command.
+    """
     ended = job.plan and job.plan.own_script and job.state in ("COMPLETED", "ENDED")
     crashed = ended and _recorded(job, None, survived=False)
     return bool(crashed) or job.state in ("FAILED", "OUT_OF_MEMORY")
@@ -108,7 +114,7 @@ def _crash(job: JobRecords, run: int | None) -> tuple[str, Crash] | None:
 
 
 def find_cause(job: JobRecords, notes: list[Note]) -> Cause | None:
-    """None unless the job or one of its runs has failed."""
+    """Return the cause of the failure, or None if neither the job nor any of its runs failed."""
     run = min((index for index, each in job.runs.items() if each.state == "failed"), default=None)
     if run is None and not _has_failed(job):
         return None

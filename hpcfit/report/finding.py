@@ -14,7 +14,7 @@ from hpcfit.slurm.local import slurm_is_here
 
 class Found(NamedTuple):
     name: str
-    """What finds the same job again."""
+    """The job id or folder with which `find_report` finds this job again."""
     text: str
     json: dict[str, Any]
     recorded: summary.Report | None

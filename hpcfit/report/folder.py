@@ -27,17 +27,17 @@ class JobRecords(NamedTuple):
     state: str
     plan: JobPlan | None
     ranks: list[RankSummary]
-    """One for each rank or run, in order."""
+    """One summary for each rank or run, in order."""
     nodes: dict[Location, NodeRecord]
     failures: list[Failure]
     damaged: list[str]
     runs: dict[int, RunStatus]
     messages: list[Messages]
-    """In the order in which they were saved."""
+    """The job's messages, in the order in which they were saved."""
     waiting: str = ""
-    """Why Slurm has not started it."""
+    """Why Slurm has not started the job."""
     last_start: float = 0
-    """The date at which the latest training began, also if `ranks` leaves it out."""
+    """The Unix time at which the latest training began, even if `ranks` leaves that one out."""
 
     @property
     def run_states(self) -> Counter[str]:
@@ -54,7 +54,7 @@ def _expanded(output_dir: str) -> Path:
 
 
 def job_folders(output_dir: str) -> list[tuple[float, JobFolder]]:
-    """Each with its time of submission, the latest last."""
+    """Return each job folder with its submission time, oldest first."""
     output = _expanded(output_dir)
     folders = (JobFolder(str(output / each)) for each in list_folder(output))
     return sorted((made, folder) for folder in folders if (made := folder.submitted_at()))
@@ -75,7 +75,7 @@ def find_job(name: str | None, output_dir: str) -> JobFolder:
 
 
 def _worth(rank: RankSummary) -> tuple[bool, int, float]:
-    """In a requeued job, a rank's latest attempt that can be judged counts."""
+    """Return a sort key for a rank's attempts. The latest one with enough steps to judge wins."""
     stats = rank.stats
     return bool(stats and stats.enough), rank.location.attempt, stats.seconds if stats else 0
 
@@ -101,7 +101,8 @@ def read_job(folder: JobFolder, ask: LookUp = look_up) -> JobRecords:
             saved = max(saved, record.saved)
             last_start = max(last_start, rank.stats.start if rank.stats else 0)
     plan = PLAN.read(folder.plan, damaged.append)
-    if plan and plan.own_script and ranks:  # Its plan could only guess at the ranks.
+    # The plan of the user's own script only guessed the ranks, so use the recorded ones.
+    if plan and plan.own_script and ranks:
         processes = max(Counter(rank.location for rank in ranks.values()).values())
         plan = plan.refitted(processes, min(rank.cores for rank in ranks.values()))
 
@@ -136,7 +137,7 @@ def read_job(folder: JobFolder, ask: LookUp = look_up) -> JobRecords:
 def _state(
     folder: JobFolder, elements: tuple[int | None, ...], saved: float, on_damage: OnDamage
 ) -> str:
-    """What the folder alone says, so that a report needs no Slurm."""
+    """Return the job's state from its folder alone, so that a report works without Slurm."""
     if not os.path.exists(folder.plan):
         return "PENDING"
     endings = {element: folder.ending(element, on_damage) for element in elements}

@@ -25,11 +25,11 @@ class Listed(NamedTuple):
     submitted: float
     seconds: int | None
     verdict: str | None
-    """None for a job that hpcfit has not recorded."""
+    """The verdict, or None for a job that hpcfit has not recorded."""
 
 
 def _slurm_jobs(folders: list[JobFolder]) -> dict[str, list[JobRow]]:
-    """An array's elements go together, but for those that have a folder of their own."""
+    """Return Slurm's rows by job. Array elements are grouped, unless they have their own folder."""
     by_id, names = defaultdict(list), set(filter(None, map(slurm_id, folders)))
     if slurm_is_here():
         accounted = jobs.recent(DAYS)
@@ -46,14 +46,14 @@ def _unrecorded(job_id: str, rows: list[JobRow]) -> Listed:
 
 
 def recent_jobs(output_dir: str) -> list[Listed]:
-    """The latest last."""
+    """Return the most recent jobs, oldest first."""
     folders = job_folders(output_dir)[-MOST_JOBS:]
     known = _slurm_jobs([folder for _, folder in folders])
     found = []
     for submitted, folder in folders:
         try:
             job = read_job(folder, lambda job_id: known.get(job_id, []))
-        except InputError:  # Its own report says why.
+        except InputError:  # The job's own report shows the error.
             found.append(Listed(folder.name, None, "UNKNOWN", submitted, None, None))
             continue
         same = same_job(folder, job.plan, known.get(folder.name, []))

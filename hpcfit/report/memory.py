@@ -18,7 +18,7 @@ _MARGIN, _UNIT = 1.25, 64 * MIB
 
 
 def worker_growth(job: JobRecords) -> tuple[Growth, str] | None:
-    """The largest, and its host."""
+    """Return the largest significant growth of a worker's memory and its host, or None."""
     grown = [(node.worker_growth, node.host) for node in job.nodes.values() if node.worker_growth]
     large = [
         (growth, host)
@@ -38,22 +38,22 @@ def largest_process(job: JobRecords) -> int:
 
 def workers_copy_dataset(job: JobRecords, rank: RankSummary) -> bool:
     large = largest_worker(job) >= max(_LEAST_COPY, _COPIED_SHARE * largest_process(job))
-    # nnU-Net's workers are large for their volumes' sake.
+    # Size counts only for torch loaders: nnU-Net's workers are large because they hold volumes.
     return bool(worker_growth(job) or (large and rank.stats and rank.stats.kind == "torch"))
 
 
 def peak_memory(job: JobRecords) -> float:
-    """Of a node, with staged data."""
+    """Return the highest memory use on any node, including staged data."""
     timelines = (node.timeline for node in job.nodes.values())
     peaks = (each.peak("peak_memory_bytes") + each.peak("peak_dev_shm_bytes") for each in timelines)
     return max(peaks, default=0)
 
 
 def workers_that_fit(job: JobRecords, plan: JobPlan, rank: RankSummary) -> int:
-    """For each of a rank's loaders, since a new number goes to them all."""
+    """Return how many workers per loader fit in memory. A new number applies to all loaders."""
     own = rank.stats.workers if rank.stats else 0
     guess = worker_memory(Job())
-    # Without workers to go by, each may take a good part of what the trainer has.
+    # With no workers to measure, assume that each would copy a large part of the trainer's memory.
     each = _MARGIN * largest_worker(job) if own else _COPIED_SHARE * largest_process(job)
     each = max(each, guess / 4) if largest_process(job) else guess
     used = peak_memory(job) if largest_process(job) else plan.memory_bytes / 2
@@ -63,9 +63,10 @@ def workers_that_fit(job: JobRecords, plan: JobPlan, rank: RankSummary) -> int:
 
 
 def measured_keys(job: JobRecords, plan: JobPlan) -> dict[str, str]:
-    """The job keys that size the next submission."""
+    """Return the job's memory keys as measured, for the next submission."""
     sizes = {"memory_per_process": largest_process(job), "memory_per_worker": largest_worker(job)}
-    # The plan counts one loader's workers. A known program's others are added to them.
+    # The plan counts only one loader's workers, so scale the size to cover the other loaders. For a
+    # known program, the plan already adds those.
     if not plan.program:
         ranks = (rank for rank in job.ranks if rank.stats and rank.stats.workers)
         loaders = (rank.live_workers / rank.stats.workers for rank in ranks if rank.stats)

@@ -34,7 +34,7 @@ def _as_submitted(job: JobRecords, plan: JobPlan) -> Job:
 
 
 def write_next_job(report: Report, output: str) -> None:
-    """A file that is there keeps its comments, if it is the one that the job came from."""
+    """Write the next job file. An existing file keeps its comments if this job came from it."""
     job, plan = report.job, report.job.plan
     if plan is None:
         raise InputError("the job has not started", "ask again once it runs", where="-o")
@@ -50,6 +50,6 @@ def write_next_job(report: Report, output: str) -> None:
             source, before = output, jobfile.given_keys(Job.load(output))
     after = jobfile.given_keys(wanted)
     if any(before[key] != after.get(key) for key in before.keys() & {"command"}):
-        source = None  # It is another job's.
+        source = None  # The file describes another job.
     changes = {key: value for key, value in after.items() if before.get(key) != value}
     jobfile.write_job(output, source, changes, wanted)

@@ -15,7 +15,7 @@ _WORDS = FOR_PLACEHOLDERS | {
     " With --requeue, it": " Started by `hpcfit submit --requeue`, it",
     "Preload the data onto the node,": "Give `hpcfit env` the data with --data,",
 }
-# Job keys that `hpcfit env` cannot honour, and what the script says in their place.
+# `hpcfit env` cannot honour these job keys, so the advice names a directive in their place.
 _DIRECTIVES = {
     "memory": "Write `#SBATCH --mem={}`.",
     "sbatch": "Write `#SBATCH --exclusive`.",
@@ -42,6 +42,6 @@ def own_advice(advice: Advice, *, local: bool) -> Advice:
 
 
 def own_note(note: Note) -> Note:
-    """What the job itself has said stays as it is."""
+    """Reword a note for the user's own script, unless it quotes the job's own output."""
     quoted = note.code in ("job-warning", "python-crashed")
     return note if quoted else note._replace(message=reworded(note.message))

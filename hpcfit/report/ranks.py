@@ -30,7 +30,7 @@ class StepStats(NamedTuple):
     workers_source: WorkersSource | None
     kind: LoaderKind
     workers_over_time: tuple[tuple[float, int], ...] = ()
-    """Dates and numbers, if boost adapted them."""
+    """Pairs of Unix time and number of workers, if boost adapted that number."""
 
     @property
     def least_steps(self) -> int:
@@ -59,18 +59,23 @@ class StepStats(NamedTuple):
 
     @property
     def lost_share(self) -> float:
-        """Of all the time, in steps and between epochs."""
+        """The share of all time that was lost, waiting for data in steps or between epochs."""
         return (self.wait + self.restart) / (self.seconds + self.restart)
 
     @property
     def costs(self) -> BatchCosts:
-        """If the trainer waits, its workers were loading all the time."""
+        """The estimated costs of a batch. The trainer is assumed to wait, so its workers never
+        idle.
+        """
         compute = max(self.seconds - self.wait, self.seconds / 1000) / self.steps
         loading = (self.workers * self.seconds if self.workers else self.wait) / self.steps
         return BatchCosts(loading * (1 - self.blocked_share()), loading, 0, compute)
 
     def blocked_share(self, own_share: float = 1) -> float:
-        """The part of the wait in which the loader neither ran nor queued behind the job itself."""
+        """Return the share of the wait in which the loader was blocked.
+
+        Blocked means neither running nor queued for a CPU behind the job's own processes.
+        """
         blocked = max(0.0, self.probed - self.probed_cpu - self.probed_delay)
         whole = blocked + self.probed_cpu + self.probed_delay * own_share
         return blocked / whole if whole else 0.0
@@ -89,14 +94,14 @@ class RankSummary(NamedTuple):
     saved: float
     waiting: float
     stats: StepStats | None
-    """The steps of the loader that it trains from."""
+    """The steps of the training loader."""
     other: StepStats | None
-    """Those of the other loader that it waited for longest."""
+    """The steps of whichever other loader the rank waited for longest."""
     loaders_in_step: int
-    """The loaders with workers that each step reads, and at least 1."""
+    """How many loaders with workers each step reads from. It is at least 1."""
     workers_in_step: int
     live_workers: int
-    """With those of a validation, which live beside them if either loader is persistent."""
+    """The workers alive at once. Validation workers count if either loader is persistent."""
     uses_cache: bool
 
     @property
@@ -135,7 +140,10 @@ def training_index(record: RankRecord) -> int | None:
 
 
 def _in_step(loader: LoaderRecord, training: LoaderRecord) -> bool:
-    """Each one's steps include the other's, so together they exceed the time that has passed."""
+    """Return whether the loader is read in the same steps as the training loader.
+
+    If so, both loaders time the same steps, and their totals add up to more than the elapsed time.
+    """
     times = (*loader.timeline.times, *training.timeline.times)
     own, other = loader.totals.seconds, training.totals.seconds
     return loader is training or own + other > max(times) - min(times) + min(own, other) / 2

@@ -86,7 +86,7 @@ def _failures(job: JobRecords) -> Iterator[Note]:
 
 
 def _repeated(job: JobRecords) -> Iterator[Note]:
-    """The job's own warnings. Those that differ only in their numbers count as one."""
+    """Repeat the job's own warnings. Warnings that differ only in their numbers count as one."""
     alike: dict[str, list[str]] = defaultdict(list)
     for each in job.messages:
         for warning in each.warnings:
@@ -120,7 +120,8 @@ def _straggler(found: list[Diagnosis]) -> Iterator[Note]:
     ranks = [(rank, stats) for rank, stats in ranks if stats.enough]
     if len(ranks) < 2:
         return
-    # Ranks that synchronise all have the same step: the others wait for the straggler inside it.
+    # Compare waits first. Synchronised ranks have equal step times, since the others wait for the
+    # straggler inside each step.
     *others, (rank, stats) = sorted(ranks, key=lambda each: each[1].wait_share)
     usual = statistics.median(other.wait_share for _, other in others)
     if stats.wait_share >= max(usual + STARVED, 2 * usual):
@@ -173,7 +174,7 @@ def _neighbour(found: list[Diagnosis]) -> Iterator[Note]:
 def _gpu(job: JobRecords, chosen: Diagnosis) -> Iterator[Note]:
     gpu, stats = chosen.gpu, chosen.stats
     if gpu is None or chosen.verdict == "too-short":
-        return  # Start-up would pass for idling.
+        return  # In a short job, start-up would look like an idle GPU.
     if gpu.shared:
         message = f"A process outside the job also used GPU {gpu.device}, so its load is left out."
         yield Note("gpu-shared", "info", message)
@@ -237,6 +238,6 @@ def _gaps(job: JobRecords) -> Iterator[Note]:
 
 
 def _overdue(node: NodeRecord) -> float:
-    """When a living monitor would have saved twice more."""
+    """Return the time by which a running monitor would have saved twice more."""
     age = node.saved - min(node.timeline.times, default=node.saved)
     return node.saved + 2 * saving_period(age) + 1

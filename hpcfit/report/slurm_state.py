@@ -1,4 +1,4 @@
-"""A job's state where Slurm is at hand. It knows what a job that is not running cannot write."""
+"""A job's state according to Slurm, which knows what a pending or killed job cannot record."""
 
 import os
 import re
@@ -19,7 +19,7 @@ LookUp = Callable[[str], list[JobRow]]
 class State(NamedTuple):
     word: str
     waiting: str = ""
-    """Why, if it is pending."""
+    """Why the job is pending, if it is."""
 
 
 def look_up(job_id: str) -> list[JobRow]:
@@ -37,12 +37,15 @@ def rows_of(job_id: str, rows: Iterable[JobRow]) -> list[JobRow]:
 
 
 def slurm_id(folder: JobFolder) -> str | None:
-    """In a script of the user's own, each element of an array has a folder, such as 12_3."""
+    """Return the Slurm id that names the folder, or None.
+
+    With the user's own script, each array element has its own folder, such as 12_3.
+    """
     return folder.name if re.fullmatch(r"[0-9]+(_[0-9]+)?", folder.name) else None
 
 
 def same_job(folder: JobFolder, plan: JobPlan | None, rows: list[JobRow]) -> bool:
-    """Ids repeat, between clusters and over the years."""
+    """Return whether the rows are this folder's job. Ids repeat across clusters and over time."""
     if plan:
         return any(row.name == plan.name for row in rows)
     script = read_text(folder.batch_script).replace('\\"', '"')
@@ -50,7 +53,7 @@ def same_job(folder: JobFolder, plan: JobPlan | None, rows: list[JobRow]) -> boo
 
 
 def corrected(folder: JobFolder, plan: JobPlan | None, own: str, ask: LookUp) -> State:
-    """`own` is what the folder says."""
+    """Return the job's state, correcting the state `own` from its folder with Slurm's."""
     if own == "COMPLETED" or not slurm_id(folder):
         return State(own)
     rows = ask(folder.name)
@@ -66,7 +69,7 @@ def corrected(folder: JobFolder, plan: JobPlan | None, own: str, ask: LookUp) ->
 
 
 def _is_forgotten(folder: JobFolder) -> bool:
-    """A job that has left the queue without another start was cancelled."""
+    """Return whether the job has left the queue. If it was pending, it must have been cancelled."""
     listed = jobs.queue() if slurm_is_here() else None
     owned = os.stat(folder.path).st_uid == os.getuid()
     return listed is not None and owned and not rows_of(folder.name, listed.values())

@@ -40,7 +40,7 @@ class Report(NamedTuple):
 
     @property
     def runs(self) -> list[dict[str, Any]]:
-        """Each packed run that has started."""
+        """The state and figures of each packed run that has started."""
         found = {each.rank.run: each for each in reversed(self.diagnoses) if each.rank}
         unseen = Diagnosis("too-short", None, None)
         return [
@@ -50,7 +50,7 @@ class Report(NamedTuple):
 
     @property
     def job_file(self) -> str:
-        """Where the advice's lines go."""
+        """The name of the file for the advice's lines, as the report shows it."""
         own = self.job.plan and self.job.plan.own_script
         return 'job.yaml, for eval "$(hpcfit env job.yaml)"' if own else "job.yaml"
 
@@ -77,7 +77,7 @@ def build_report(folder: JobFolder) -> Report:
 
 def _headline(job: JobRecords, diagnosis: Diagnosis) -> str:
     stats, node = diagnosis.stats, diagnosis.node
-    match diagnosis.verdict:  # mypy names a verdict that is missing here.
+    match diagnosis.verdict:  # mypy reports any verdict that has no case here.
         case "too-short":
             if job.state == "PENDING":
                 return "The job has not started."
@@ -186,5 +186,5 @@ def as_json(report: Report) -> dict[str, Any]:
 
 
 def printable(text: str) -> str:
-    """A name must not move a terminal's cursor, nor fail to encode."""
+    """Escape unprintable characters, which could move a terminal's cursor or fail to encode."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,4 +1,4 @@
-"""The one verdict. Its thresholds are rules of thumb."""
+"""Decides a job's verdict. The thresholds are rules of thumb."""
 
 from collections import defaultdict
 from typing import Literal, NamedTuple
@@ -18,12 +18,13 @@ SEVERITY: dict[Verdict, int] = {
 }
 
 STARVED = 0.1
-# Starting workers always takes a while, and weighs more in a trial than in the real training.
+# This threshold is higher because starting workers always takes a while, and weighs more in a short
+# trial than in the real training.
 RESTARTS_STARVE = 0.3
 BUSY_GPU = 0.9
 SATURATED = 0.85
-# Runnable threads per CPU. Pools spin while they wait for each other, and suffer much sooner
-# than single-threaded workers do.
+# These are limits on runnable threads per CPU. Pool threads spin while they wait for each other, so
+# they slow down much sooner than single-threaded workers do.
 TOO_MANY_POOL_THREADS, TOO_MANY_THREADS = 1.5, 3.0
 POOLED = 1.5
 _LEAST_NODE_SECONDS = 2.0
@@ -34,14 +35,14 @@ _LEAST_SECONDS_WITHOUT_STEPS = 60
 class GpuUse(NamedTuple):
     device: str
     load: float | None
-    """None if it is unknown, or not the job's alone."""
+    """The share of time the GPU was busy, or None if that is unknown or another job used it too."""
     shared: bool
     peak: float
     memory: int
 
 
 class NodeUse(NamedTuple):
-    """Averages over the time in question."""
+    """A node's usage, averaged over the period that is judged."""
 
     record: NodeRecord
     seconds: float
@@ -81,7 +82,7 @@ class NodeUse(NamedTuple):
         )
         if pooled and runnable * pooled / total >= TOO_MANY_POOL_THREADS:
             return True
-        # Behind a neighbour, workers queue that would otherwise be idle.
+        # Scale by the job's own share, since another job's load makes otherwise idle workers queue.
         return runnable * self.own_share >= TOO_MANY_THREADS
 
 
@@ -96,7 +97,7 @@ class Diagnosis(NamedTuple):
 
     @property
     def waits(self) -> StepStats | None:
-        """The steps, if their waits were seen."""
+        """The step statistics, or None if the loader's waits were not measured."""
         return None if self.stats is None or self.stats.kind == "unknown" else self.stats
 
     @property
@@ -105,7 +106,7 @@ class Diagnosis(NamedTuple):
 
 
 def _gpu_use(record: NodeRecord, device: str | None, start: float, end: float) -> GpuUse | None:
-    """The use of this device, or of the node's least busy one."""
+    """Return the usage of this GPU or, if `device` is None, of the node's least busy one."""
     uses, timeline = [], record.timeline
     for index, gpu in enumerate(record.gpus):
         if device in (None, gpu.device):
@@ -121,7 +122,10 @@ def _gpu_use(record: NodeRecord, device: str | None, start: float, end: float) -
 
 
 def node_use(record: NodeRecord | None, rank: RankSummary | None) -> NodeUse | None:
-    """While the rank trained, which leaves out start-up; or over the whole record."""
+    """Return the node's usage while the rank trained, which leaves out start-up.
+
+    Without a rank that took steps, use the whole record.
+    """
     if record is None or not record.timeline.times:
         return None
     timeline = record.timeline
@@ -143,7 +147,7 @@ def node_use(record: NodeRecord | None, rank: RankSummary | None) -> NodeUse | N
 
 def _decide(stats: StepStats | None, node: NodeUse | None, alone: bool) -> Verdict:
     load = node.gpu.load if node and node.gpu else None
-    # An NCCL kernel that waits for another rank counts as load.
+    # GPU load is trusted only for a lone rank: an NCCL kernel waiting for another rank counts too.
     busy_gpu = alone and load is not None and load >= BUSY_GPU
     watched = node is not None and node.seconds >= (0 if stats else _LEAST_SECONDS_WITHOUT_STEPS)
     # Oversubscription can leave a job too few steps to judge, and shows without them.
@@ -170,7 +174,7 @@ def _decide(stats: StepStats | None, node: NodeUse | None, alone: bool) -> Verdi
 
 
 def diagnoses(job: JobRecords) -> list[Diagnosis]:
-    """One for each rank or run that took steps; if none did, for each node."""
+    """Return a diagnosis for each rank or run that took steps or, if none did, for each node."""
     found = []
     for rank in job.ranks:
         if rank.stats:
@@ -194,7 +198,11 @@ def _severity(diagnosis: Diagnosis) -> tuple[int, float]:
 
 
 def overall(job: JobRecords, found: list[Diagnosis]) -> Diagnosis:
-    """A training goes at its worst rank's pace. Packed runs get the verdict of most of the time."""
+    """Return the diagnosis that stands for the whole job.
+
+    A training runs at the pace of its worst rank, so that rank is chosen. Packed runs get the
+    verdict that covers the most time.
+    """
     judged = [diagnosis for diagnosis in found if diagnosis.verdict != "too-short"] or found
     if not judged:
         return Diagnosis("too-short", None, None)

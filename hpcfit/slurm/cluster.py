@@ -1,4 +1,4 @@
-"""Asking what the cluster has."""
+"""Queries for the cluster's nodes, partitions and settings."""
 
 from hpcfit.core.errors import InputError
 from hpcfit.slurm.commands import NoAnswerError, run
@@ -7,7 +7,7 @@ _FIX = "run this on the cluster, or save `scontrol show node` there and name tha
 
 
 def show(*what: str, required: bool = True) -> str:
-    """The output of `scontrol show`. It is text, since --json needs a plugin that sites lack."""
+    """Return the output of `scontrol show` as text, since --json needs a plugin that sites lack."""
     try:
         reply = run("scontrol", "--all", "show", *what)
     except NoAnswerError as error:

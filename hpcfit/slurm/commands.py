@@ -1,4 +1,4 @@
-"""Running a Slurm command, which never waits for ever."""
+"""Runs Slurm commands, always with a timeout."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hpcfit.core.errors import InputError
 
-# A busy controller takes its clients' own MessageTimeout several times over.
+# With a busy controller, a command can take several times Slurm's own MessageTimeout.
 TIMEOUT_SECONDS = 120.0
 # SQUEUE_PARTITION and its like would hide jobs, and a hidden job counts as ended.
 _QUERY_DEFAULTS = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_")
@@ -51,7 +51,7 @@ def run(*command: str, stdin: bytes = b"", unset: Collection[str] = ()) -> Reply
 
 
 def table(columns: int, *command: str) -> list[list[str]] | None:
-    """The rows of a query about jobs, with Unix times. None if it has failed."""
+    """Run a query about jobs and return its rows, with Unix times, or None if it fails."""
     try:
         reply = run("env", "SLURM_TIME_FORMAT=%s", *command)
     except NoAnswerError:

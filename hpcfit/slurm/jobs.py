@@ -21,9 +21,10 @@ ENDED = (
     "CANCELLED",
     "COMPLETED",
 )
-# In a federation: this cluster's copy of a job that runs on another.
+# In a federation, this is the state of the local copy of a job that runs on another cluster.
 _REVOKED = "REVOKED"
-# For each field of JobRow, squeue's name and sacct's. The job's name may hold the separator.
+# These are squeue's and sacct's names for each field of JobRow. The job's name comes last, since it
+# may contain the separator.
 _FIELDS = (
     ("JobArrayID", "JobID"),
     ("State", "State"),
@@ -52,11 +53,11 @@ class JobRow(NamedTuple):
     reason: str = ""
     submitted: int | None = None
     start: int | None = None
-    """Of a pending job, Slurm's estimate."""
+    """The start time. For a pending job, this is Slurm's estimate."""
     seconds: int = 0
     time_limit: int | None = None
     tres: str = ""
-    """What it got, or asks for."""
+    """The resources that the job was allocated, or else those that it requests."""
     partition: str = ""
     qos: str = ""
     restarts: int = 0
@@ -68,7 +69,7 @@ class JobRow(NamedTuple):
 
 
 def state_of_all(states: Iterable[str]) -> str:
-    """An array's, from those of its elements."""
+    """Return the state of a job array, given the states of its elements."""
     found = set(states)
     if going := found.difference(ENDED):
         return "RUNNING" if "RUNNING" in going else min(going)
@@ -104,7 +105,7 @@ def _job(row: Sequence[str]) -> JobRow:
 
 
 def _by_id(rows: list[list[str]]) -> dict[str, JobRow]:
-    """Of a job's copies in a federation, the one that has started counts."""
+    """Index the jobs by id. Among a job's copies in a federation, keep the one that has started."""
     jobs = sorted(map(_job, rows), key=lambda job: (job.state != _REVOKED, job.state != "PENDING"))
     return {job.id: job for job in jobs}
 
@@ -121,7 +122,8 @@ def _squeue(*selection: str) -> dict[str, JobRow] | None:
     jobs = _by_id(rows)
     if _revoked(jobs):
         jobs |= _by_id(table(len(_FIELDS), *command, "--sibling") or [])
-    if elsewhere := _revoked(jobs):  # The other cluster has forgotten it, or does not answer.
+    # The cluster that runs the job has forgotten it, or does not answer.
+    if elsewhere := _revoked(jobs):
         known = accounted(elsewhere)
         jobs |= {key: known.get(key) or jobs[key]._replace(state="RUNNING") for key in elsewhere}
     return jobs
@@ -134,29 +136,33 @@ def _sacct(*selection: str) -> dict[str, JobRow]:
 
 
 def queue() -> dict[str, JobRow] | None:
-    """The user's jobs by id, or None if Slurm gave no answer."""
-    # Not by id: `squeue -j` fails on a forgotten job, just as it does when the controller is down.
+    """Return the user's jobs by id, or None if Slurm gave no answer."""
+    # Do not query by id: `squeue -j` fails on a forgotten job just as it does when the controller
+    # is down.
     return _squeue("--me")
 
 
 def listed(job_id: str) -> list[JobRow]:
-    """Anyone's job, or its elements, for as long as the controller remembers."""
+    """Return any user's job, or its array elements, while the controller still remembers it."""
     return list((_squeue("-j", job_id) or {}).values())
 
 
 def accounted(job_ids: Iterable[str]) -> dict[str, JobRow]:
-    """What accounting knows of these jobs, where there is any."""
+    """Return the accounting rows of these jobs. A cluster without accounting has none."""
     parents = ",".join(sorted({job.partition("_")[0] for job in job_ids}))
     return _sacct("-j", parents) if parents else {}
 
 
 def recent(days: int) -> dict[str, JobRow]:
-    """The user's jobs in accounting."""
+    """Return the user's jobs of the last `days` days, from accounting."""
     return _sacct(f"--starttime=now-{days}days")
 
 
 def combined(listed: Iterable[JobRow], accounted: Iterable[JobRow]) -> list[JobRow]:
-    """Accounting lags behind the controller, and has an array's waiting elements in one row."""
+    """Merge the controller's rows with the accounting rows, preferring the controller's.
+
+    Accounting lags behind, and puts all pending elements of an array in one row.
+    """
     now = {job.id: job for job in listed}
     parents = {job.parent for job in now.values()}
     earlier = {job.id: job for job in accounted if not ("[" in job.id and job.parent in parents)}
@@ -164,7 +170,7 @@ def combined(listed: Iterable[JobRow], accounted: Iterable[JobRow]) -> list[JobR
 
 
 def look_up(job_id: str) -> list[JobRow]:
-    """All that Slurm knows of an id like 12 or 12_3."""
+    """Return the rows from the controller and from accounting for an id like 12 or 12_3."""
     found = combined(listed(job_id), accounted([job_id]).values())
     return [job for job in found if job_id in (job.id, job.parent, job.raw_id)]
 

@@ -19,7 +19,7 @@ def parse_release(text: str) -> tuple[int, int] | None:
 
 
 def _ask(option: str) -> str:
-    # Without its configuration, sbatch looks for one for a minute before it says anything.
+    # Without its configuration file, sbatch searches for a minute before it prints anything.
     try:
         reply = run("timeout", "2", "sbatch", option)
     except NoAnswerError:
@@ -28,13 +28,13 @@ def _ask(option: str) -> str:
 
 
 def slurm_is_here() -> bool:
-    """Whether its commands are installed and set up, so that they will not search for long."""
+    """Return whether Slurm is installed and configured, so that its commands will not stall."""
     configuration = os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf")
     return is_installed() and (os.path.isfile(configuration) or bool(_ask("--version")))
 
 
 def local_sbatch() -> LocalSbatch | None:
-    """None without a Slurm that is set up."""
+    """Return sbatch's release and options, or None if Slurm is not installed and configured."""
     release = parse_release(_ask("--version")) if is_installed() else None
     if not release:
         return None

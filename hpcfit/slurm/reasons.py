@@ -12,7 +12,7 @@ from hpcfit.slurm.jobs import JobRow
 class Reason(NamedTuple):
     text: str
     fix: str = ""
-    """Only where waiting does not help."""
+    """What the user should change. It is set only if waiting does not help."""
 
 
 _LIMITS = "`scontrol show partition` lists the limits"
@@ -58,7 +58,7 @@ _REASONS = {
     ),
 }
 _LIMIT = re.compile(r"(QOS|Assoc|Association)?(Max|Min|Grp)(\w+)")
-# A part of a limit's name, what it counts, and the option that changes it.
+# Each row has a pattern for a limit's name, what the limit counts, and the option to change.
 _COUNTED = (
     ("Minutes|Mins", "resource time", "--time"),
     ("Wall", "time", "--time"),
@@ -72,7 +72,7 @@ _COUNTED = (
 
 
 def _limit(code: str) -> Reason | None:
-    """Slurm has some two hundred codes like QOSMaxGRESPerJob and AssocGrpCpuLimit."""
+    """Explain one of Slurm's some 200 limit codes, such as QOSMaxGRESPerJob or AssocGrpCpuLimit."""
     if not (match := _LIMIT.fullmatch(code)):
         return None
     owner, kind, rest = match.groups()
@@ -96,13 +96,16 @@ def explain(code: str) -> Reason | None:
 
 
 def hopeless(job: JobRow) -> Reason | None:
-    """Why it can never start. With several partitions, the reason may be that of only one."""
+    """Return why the job can never start, or None if it still may.
+
+    A job with several partitions or QOS gives None, since the reason may apply to only one of them.
+    """
     reason = explain(job.reason) if job.state == "PENDING" else None
     return reason if reason and reason.fix and "," not in job.partition + job.qos else None
 
 
 def why_waiting(job: JobRow) -> str:
-    """Slurm's reason and its estimate of the start."""
+    """Describe why the job is pending, and when Slurm expects it to start."""
     if never := hopeless(job):
         return f"{never.text} ({job.reason}), so it cannot start: cancel it, and {never.fix}"
     reason = explain(job.reason)

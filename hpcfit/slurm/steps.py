@@ -1,4 +1,4 @@
-"""From inside a job: a step on each of its nodes, and how the job stands."""
+"""Tools for use inside a job, to start a step on each node and to query the job's state."""
 
 import os
 import re
@@ -10,7 +10,8 @@ from hpcfit.core.errors import InputError
 from hpcfit.slurm.commands import NoAnswerError, run
 from hpcfit.slurm.local import local_sbatch
 
-# srun takes the others for options, and they describe the user's own steps.
+# Keep only these SLURM_* variables. The others describe the user's own steps, and srun would read
+# them as options.
 _KEPT = re.compile(
     r"SLURM_(CONF\w*|JOB_?ID|JOB_NODELIST|JOB_NUM_NODES|JOB_CPUS_PER_NODE|CLUSTER_NAME|JWT"
     r"|WORKING_CLUSTER|ARRAY_\w+|RESTART_COUNT|THREADS_PER_CORE|STEPMGR)"
@@ -28,9 +29,11 @@ class JobFacts(NamedTuple):
 
 
 def _taking_nothing() -> list[str]:
-    """Newer releases hold an srun without --ntasks back for as long as a plain step overlaps it.
+    """Return the srun options for a step that takes no resources from the job's other steps.
 
-    An unknown release gets their option, since an srun that lacks it only fails.
+    Newer releases delay an srun without --ntasks for as long as a plain step overlaps it, so they
+    need --external-launcher. An unknown release gets that option too, since an srun that lacks it
+    only fails.
     """
     release = sbatch.release if (sbatch := local_sbatch()) else None
     if release and release < (22, 5):
@@ -39,7 +42,7 @@ def _taking_nothing() -> list[str]:
 
 
 def on_each_node(name: str, nodes: int, host: str | None = None) -> list[str]:
-    """The words that start a command beside the job's own steps, taking nothing from them."""
+    """Return the srun command that runs one task per node, taking no resources from other steps."""
     return [
         "srun",
         f"--job-name={name}",
@@ -60,14 +63,14 @@ def step_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
 
 
 def job_facts(job_id: str, seconds: int) -> JobFacts | None:
-    """None if Slurm gives no answer in time."""
+    """Return the job's state from `scontrol`, or None if Slurm does not answer in time."""
     try:
         reply = run("timeout", "-s", "KILL", str(seconds), "scontrol", "show", "job", job_id)
     except NoAnswerError:
         return None
-    # The id of an array's last element also names all the others.
+    # For the id of an array's last element, scontrol also prints all the other elements.
     for record in reply.stdout.split("\n\n"):
-        _, _, rest = record.partition("\n")  # The first line ends in the job's name.
+        _, _, rest = record.partition("\n")  # Skip the first line: it ends in the job's name.
         fields = dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", rest)))
         code = re.fullmatch(r"(\d+):(\d+)", fields.get("ExitCode", ""))
         if (

@@ -23,12 +23,13 @@ _LEFTOVERS = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "TORCHELASTIC_")
 _UNWANTED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "SBATCH_WAIT")
 # A site's wrapper may print more, and may ignore --parsable.
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
-_TIMED_OUT = 124  # The status of `timeout`.
+_TIMED_OUT = 124  # This is the exit status of `timeout`.
 
-# When each request last passed its trial. A sweep of like jobs needs only one.
+# For each request that Slurm has accepted, this holds the time until which it is not checked again.
+# A sweep of similar jobs thus needs only one check.
 _accepted: dict[tuple[bytes, ...], float] = {}
 _TRIAL_HOLDS_SECONDS = 60
-# The trial says these also of a job that only has to wait.
+# `sbatch --test-only` also prints these errors for a job that merely has to wait.
 _NOT_NOW = re.compile(r"not available now|down, drained or reserved|nodes are busy|QOS policy")
 _NO_SUCH_NODES = "node configuration is not available"
 # The scheduler first looks at a new job within batch_sched_delay, which is 3 s by default.
@@ -36,7 +37,10 @@ _PAUSES = (0, 0.2, 0.3, 0.5, 1, 1, 1)
 
 
 def _leftovers() -> list[str]:
-    """An enclosing job's variables would make the new job's srun fail, or pick the wrong GPUs."""
+    """Return the variables to unset for sbatch.
+
+    Those of an enclosing job would make the new job's srun fail, or pick the wrong GPUs.
+    """
     names = (name for name in os.environ if name not in _KEPT)
     slurms = [name for name in names if name.startswith(_LEFTOVERS) or name in _UNWANTED]
     return slurms + set_by_hpcfit(os.environ)
@@ -77,9 +81,10 @@ def _some_nodes_are_out() -> bool:
 
 
 def try_request(script: bytes) -> None:
-    """Slurm accepts some impossible requests, and leaves them pending for ever.
+    """Check the request with `sbatch --test-only`, and raise InputError if Slurm refuses it.
 
-    Its trial takes the nodes as they are now, so where it is unclear, `confirm_queued` decides.
+    A plain sbatch accepts some impossible requests, and leaves them pending for ever. The test uses
+    the nodes' current state, so unclear cases are left to `confirm_queued`.
     """
     if _has_passed(script):
         return
@@ -94,7 +99,7 @@ def try_request(script: bytes) -> None:
 
 
 def confirm_queued(script: bytes, job: str) -> None:
-    """Take a job back that can never start. Only the scheduler tells of most limits."""
+    """Cancel a submitted job that can never start. Only the scheduler reports most limits."""
     if _has_passed(script):
         return
     rows: list[jobs.JobRow] = []
@@ -118,14 +123,14 @@ class MaybeQueuedError(InputError):
 
 
 def sbatch_command(script_file: str) -> list[str]:
-    """The command that submitit runs. `job_id` reads the reply."""
+    """Return the sbatch command that submitit runs. `job_id` parses its output."""
     unset = (f"--unset={name}" for name in _leftovers())
     timeout = ("timeout", f"{commands.TIMEOUT_SECONDS:g}")
     return [*timeout, "env", *unset, "sbatch", "--parsable", script_file]
 
 
 def job_id(reply: Reply) -> str:
-    # An id counts whatever the status is: a site's wrapper may fail after it has submitted.
+    # Accept an id whatever the exit status is: a site's wrapper may fail after it has submitted.
     if ids := _JOB_ID.findall(reply.stdout):
         return str(ids[-1])
     said = " ".join((reply.stdout + reply.stderr).split())[-300:]

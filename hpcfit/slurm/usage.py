@@ -13,14 +13,17 @@ _CLOCK = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
 
 
 class Usage(NamedTuple):
-    """Of one job or element. None is what Slurm has not measured."""
+    """The usage of one job or array element. A field is None if Slurm has not measured it."""
 
     job: JobRow
     cpu_seconds: float | None
     memory: float | None
-    """The peaks of the tasks of its largest step, added up over all nodes."""
+    """The peak memory of the job's largest step, summed over its tasks on all nodes."""
     gpu_percent: float | None
-    """Each task's highest sample, added up; while the job runs, its latest. So is `gpu_memory`."""
+    """The sum of each task's highest sample, or of its latest sample while the job runs.
+
+    `gpu_memory` is summed in the same way.
+    """
     gpu_memory: float | None
 
 
@@ -34,18 +37,18 @@ def _number(text: str) -> float | None:
 
 
 def amounts(tres: str) -> dict[str, float]:
-    """`cpu=4,mem=4G`, with sizes in bytes and times in seconds."""
+    """Parse a TRES string such as `cpu=4,mem=4G`. Sizes come out in bytes, and times in seconds."""
     pairs = (each.partition("=") for each in tres.split(","))
     return {name: number for name, _, text in pairs if (number := _number(text)) is not None}
 
 
 def _steps(jobs: Sequence[JobRow]) -> dict[str, dict[str, float]]:
-    """sacct has a step's figures once it has ended, and sstat until then."""
+    """Return each step's usage, from sacct if the step has ended and from sstat while it runs."""
     steps = {}
     parents = ",".join(sorted({job.parent for job in jobs}))
     fields = ("-o", "JobIDRaw,TRESUsageInTot,TotalCPU", "--noconvert")
     for step, tres, cpu in table(3, "sacct", "-nP", "--federation", "-j", parents, *fields) or ():
-        # TotalCPU also has what ended between two samples.
+        # TotalCPU also counts processes that ended between two samples.
         steps[step] = amounts(tres) | (amounts(f"cpu={cpu}") if _number(cpu) else {})
     fields = ("-o", "JobID,TRESUsageInTot", "--noconvert")
     for job in [job for job in jobs if job.state == "RUNNING"][:_MOST_RUNNING]:

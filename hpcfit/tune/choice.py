@@ -14,9 +14,10 @@ from hpcfit.solver.training import feeding_notes
 
 JSON_VERSION = 1
 Keys = dict[str, Any]
-# A stage is costly from this share of a batch's CPU, and shrinks below this share of its input.
+# A stage is costly if it takes at least `_COSTLY` of a batch's CPU time. It shrinks a sample if its
+# output is at most `_SHRINKS` of its input.
 _COSTLY, _SHRINKS = 0.1, 0.5
-# A lone worker that queues for a core for this share of its time is not alone.
+# If a single worker queues for a core for this share of its time, other programs use the cores.
 _CONTENDED = 0.2
 _LIMITS = {
     "memory": "the job's memory holds no more",
@@ -27,7 +28,7 @@ _LIMITS = {
 
 
 def job_keys(record: Measurement, plan: Plan) -> Keys:
-    """What goes into the job file."""
+    """Return the keys that go into the job file."""
     chosen, loader, profile = record.chosen, record.loader, record.profile
     keys: Keys = {
         "workers": chosen.workers,
@@ -41,7 +42,8 @@ def job_keys(record: Measurement, plan: Plan) -> Keys:
     if _needs_override(record, plan):
         keys["override_workers"] = True
     if plan.packing and chosen.workers > plan.cores_per_process:
-        # Or the solver would find a core for each of these waiting workers, and pack fewer runs.
+        # Otherwise the solver would give each of these mostly waiting workers a core, and pack
+        # fewer runs.
         keys["cores_per_process"] = plan.cores_per_process
     training = {
         "samples": loader.samples,
@@ -61,8 +63,8 @@ def job_keys(record: Measurement, plan: Plan) -> Keys:
 
 
 def result(record: Measurement, plan: Plan, keys: Keys) -> Keys:
-    """What `--json` prints."""
-    # What `plan` will say of the measurements.
+    """Return the result as `--json` prints it."""
+    # Include the notes that `hpcfit plan` will give for these measurements.
     measured = Job.checked(keys | {"boost": plan.job.boost}, {})
     plan_notes = feeding_notes(
         plan.replace(job=measured, workers=record.chosen.workers, cores_per_process=record.cores)
@@ -150,7 +152,7 @@ def _how_to_pass(loader: TunedLoader, workers: int) -> str:
 
 
 def _stages(record: Measurement) -> list[tuple[str, float]]:
-    """They add up to the CPU time of a batch."""
+    """Return the CPU time of each loading stage. The times add up to that of a batch."""
     profile = record.profile
     if not profile.handing_over:
         return []
@@ -163,7 +165,7 @@ def _stages(record: Measurement) -> list[tuple[str, float]]:
 
 
 def _trust(record: Measurement, plan: Plan) -> Iterator[Note]:
-    """What limits the measurement."""
+    """Yield notes on what limits the reliability of the measurement."""
     step, chosen = record.step, record.chosen
     for workers, error in record.failures:
         yield Note("trial-failed", "warning", f"With {count(workers, 'worker')}: {error}")
@@ -198,13 +200,13 @@ def _trust(record: Measurement, plan: Plan) -> Iterator[Note]:
 
 
 def _late_shrinking(record: Measurement) -> Iterator[Note]:
-    """Costly stages that work on more values than the pipeline keeps."""
+    """Yield a note for each costly stage that runs before a stage that shrinks the sample."""
     profile = record.profile
     for _, members in groupby(profile.stages, key=lambda stage: stage.pipeline):
         stages = list(members)
         for index, stage in enumerate(stages):
             costly = stage.seconds >= _COSTLY * profile.cpu
-            # One that takes no array is a decoder, and has to come first.
+            # A stage whose input is not an array is a decoder, and has to come first.
             if not costly or not stage.size_in or _shrinks(stage):
                 continue
             if later := next(filter(_shrinks, stages[index + 1 :]), None):

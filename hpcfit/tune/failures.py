@@ -12,7 +12,10 @@ class ScriptFailedError(Exception):
 
 
 def read_measurement(folder: JobFolder, failure: str | None, budget: float) -> Measurement:
-    """The probe's record. `failure` says how the job ended, unless it ended well."""
+    """Return the probe's measurement, or raise an error that says why there is none.
+
+    `failure` describes how the job failed, and is None if it succeeded.
+    """
     record = TUNE.read(folder.tune_result)
     if record is None and failure:
         raise ScriptFailedError(f"{failure} before it could be measured; its output is above")

@@ -34,7 +34,7 @@ def measure(plan: Plan, budget: float, submit: bool, templates: str | None) -> M
 
 
 def _clean_up(folder: JobFolder) -> None:
-    remove_new_files(folder.tune_shadows)  # The job has, unless it was killed.
+    remove_new_files(folder.tune_shadows)  # The job does this itself, unless it was killed.
     for disposable in (folder.tune_shadows, folder.run_dir(0)):
         shutil.rmtree(disposable, ignore_errors=True)
 
@@ -64,7 +64,8 @@ def _run_in_slurm(trial: Plan, templates: str | None) -> tuple[JobFolder, str | 
         say(f"cancelled job {job.job_id}")
         raise
     folder = job.folder
-    for _ in range(20 if state == "COMPLETED" else 0):  # A shared filesystem may show it late.
+    # A shared filesystem may show the result late.
+    for _ in range(20 if state == "COMPLETED" else 0):
         if any(map(os.path.exists, (folder.tune_result, folder.tune_progress))):
             break
         time.sleep(0.5)

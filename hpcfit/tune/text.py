@@ -1,4 +1,4 @@
-"""The result for reading."""
+"""Formats the result of `hpcfit tune` for a terminal."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,10 @@ def _unit(result: dict[str, Any]) -> str:
 
 
 def _chosen_number(result: dict[str, Any]) -> int:
-    """The job's keys only have DALI's threads if the job says `loader: dali`."""
+    """Return the chosen number of workers, or of threads for DALI.
+
+    The number is in `threads_per_worker` only if the job says `loader: dali`.
+    """
     threads = result["threads_per_worker"] if result["loader"] == "dali" else 0
     return int(result["workers"] or threads)
 

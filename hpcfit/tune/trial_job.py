@@ -10,7 +10,8 @@ from hpcfit.records.folder import TUNE_FOLDER
 from hpcfit.records.plan import TuneConfig
 from hpcfit.solver.solve import solve
 
-# What {workers} is meanwhile: not 0, and not a number that scripts hard-code, as 2 and 4 are.
+# This is the value of {workers} during the trial. It is not 0, nor a number such as 2 or 4 that
+# scripts often hard-code.
 TRIAL_WORKERS = 3
 _START_SECONDS = 300
 _STAGING_BYTES_A_SECOND = 20 * MIB
@@ -18,7 +19,7 @@ _STAGING_SECONDS_IF_UNKNOWN = 3600
 
 
 def time_limit(plan: Plan, budget: float) -> int:
-    """A backstop, for a hang that the probe cannot see or end."""
+    """Return the trial's time limit, a backstop for a hang that the probe cannot see or end."""
     seconds = _START_SECONDS + 4 * budget
     if plan.preload.mode != "off":
         size = plan.preload.size_bytes
@@ -27,7 +28,7 @@ def time_limit(plan: Plan, budget: float) -> int:
 
 
 def trial_plan(plan: Plan, budget: float) -> Plan:
-    """One node of the job with all its ranks, or one of its packed runs on that run's cores."""
+    """Return the trial's plan: one node with all its ranks, or one packed run on its own cores."""
     job, dali = plan.job, plan.job.loader == "dali"
     needs = plan.memory.needs_bytes
     free = plan.memory.available_bytes - needs["processes"] - needs["data"] - needs["cache"]
@@ -44,7 +45,8 @@ def trial_plan(plan: Plan, budget: float) -> Plan:
         "launcher": plan.launcher,
         "output_dir": f"{job.output_dir}/{TUNE_FOLDER}",
         "training": None,
-        # These follow the real plan, below, whatever the guess at the trial workers' memory.
+        # The next two keys are restored from the real plan below, so that they do not depend on the
+        # guessed memory of the trial's workers.
         "data": {"path": job.data.path, "size": job.data.size, "preload": "off"},
         "cache_size": None,
         "time": InSeconds.of(limit),
@@ -61,7 +63,7 @@ def trial_plan(plan: Plan, budget: float) -> Plan:
 
 def _one_run(plan: Plan) -> dict[str, Any]:
     job = plan.job
-    # One run needs all the data that the runs share.
+    # A single run still needs the memory for all the data that the runs share.
     shared = (plan.preload.mode == "ram" or job.cache_size) and not plan.node.site.whole_nodes
     return {
         "memory": plan.memory.available_bytes if shared else job.memory,

@@ -7,7 +7,7 @@ from hpcfit.records import variables
 
 
 def data_folder() -> str:
-    """Return `$HPCFIT_DATA` if it is an absolute path, and otherwise nothing."""
+    """Return `$HPCFIT_DATA` if it is an absolute path, and otherwise an empty string."""
     folder = os.environ.get(variables.DATA, "").rstrip("/")
     return folder if folder.startswith("/") else ""
 
@@ -17,6 +17,6 @@ def path_neutraliser() -> Callable[[str], str]:
     if not (folder := data_folder()):
         return str
     source = os.environ.get(variables.DATA_SOURCE, "").rstrip("/") or f"${variables.DATA}"
-    # The longer first, since one may hold the other.
+    # Replace the longer path first, since it may contain the shorter one.
     longer, shorter = sorted((folder, os.path.realpath(folder)), key=len, reverse=True)
     return lambda text: source.join(part.replace(shorter, source) for part in text.split(longer))

@@ -1,4 +1,4 @@
-"""Samples from their stored bytes. Everything is copied out, and no stored name is imported."""
+"""Decodes stored samples. All data is copied out, and no module named in the file is imported."""
 
 import ctypes
 import json
@@ -182,11 +182,12 @@ def _array(description: str, dimensions: int) -> Decoder:
 
     import numpy
 
-    if description.startswith("["):  # Format 1.
+    if description.startswith("["):  # Format 1 described structured dtypes this way.
         dtype = numpy.lib.format.descr_to_dtype(literal_eval(description))
     else:
         dtype = numpy.dtype(literal_eval(description) if description[0] == "{" else description)
-    if dtype.hasobject:  # Never written, and its bytes would be taken for pointers.
+    # hpcfit never writes such an array, and its bytes would be read as pointers.
+    if dtype.hasobject:
         raise UnknownForm(description)
 
     def decode(cursor: Cursor) -> Any:
@@ -207,7 +208,7 @@ def _tensor(name: str, dimensions: int, requires_grad: bool) -> Decoder:
 
     def decode(cursor: Cursor) -> Any:
         shape = [cursor.count() for _ in range(dimensions)]
-        # Not frombuffer, whose tensors cannot be resized; nor through numpy, which lacks bfloat16.
+        # Avoid frombuffer, whose tensors cannot be resized, and numpy, which lacks bfloat16.
         tensor = torch.empty(shape, dtype=dtype, device="cpu")
         if size := tensor.nbytes:
             memory = memoryview(_Memory.from_address(tensor.data_ptr())).cast("B")

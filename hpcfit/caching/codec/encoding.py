@@ -1,7 +1,7 @@
-"""A sample as a skeleton, which samples of one form share, and the bytes that are its own.
+"""Encodes a sample as a skeleton, which describes its structure, and the bytes of its values.
 
-docs/cache-format.md describes both. numpy, torch and Pillow are never imported here: a sample that
-holds their types has loaded them already.
+Samples with the same structure share a skeleton. docs/cache-format.md describes both parts. numpy,
+torch and Pillow are never imported here: a sample that holds their types has loaded them already.
 """
 
 import ctypes
@@ -81,7 +81,7 @@ def _encoder(kind: type) -> Encoder:
 
 
 def _is_plain_subclass(kind: Any, torch: Any) -> bool:
-    """Tell whether a kind of tensor is all in its values and its attributes."""
+    """Return whether a tensor subclass keeps all its state in its values and its attributes."""
     wraps = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     slots = any(vars(base).get("__slots__") for base in kind.__mro__)
     return not (wraps or slots or issubclass(kind, torch.nn.Parameter))
@@ -108,7 +108,10 @@ def _with_attributes(encoder: Encoder, value: Any, out: bytearray) -> Skeleton:
 
 
 def _without_ids(history: Any) -> Any:
-    """MONAI notes each transform's address. Like its own caches, turn that check off instead."""
+    """Replace the transform addresses that MONAI records with "none", as MONAI's own caches do.
+
+    That turns off MONAI's check of those addresses.
+    """
     if type(history) in (list, tuple):
         return type(history)(map(_without_ids, history))
     if type(history) is dict:
@@ -173,7 +176,7 @@ def _list(value: list[Any], out: bytearray) -> Skeleton:
             out += array(code, value)
             return ("numbers", code)
     members = _members(enumerate(value), out)
-    # One member stands for all that are alike, so that lists of any length share a skeleton.
+    # If all members have one skeleton, store it once, so that lists of any length share a skeleton.
     return ("list", members[:1] if len(set(members)) == 1 else members)
 
 
@@ -208,7 +211,8 @@ def _array(value: Any, out: bytearray) -> Skeleton:
     if not dtype.names:
         out += value.tobytes()
         return ("array", dtype.str, value.ndim)
-    zeroed = sys.modules["numpy"].zeros(value.shape, dtype)  # Padding may hold anything.
+    # Copy into zeros, since the padding between fields may hold any bytes.
+    zeroed = sys.modules["numpy"].zeros(value.shape, dtype)
     for name in dtype.names:
         zeroed[name] = value[name]
     out += zeroed.tobytes()
@@ -263,7 +267,8 @@ def _storable(value: object) -> bool:
 
 
 def _image(value: Any, out: bytearray) -> Skeleton:
-    pixels = value.tobytes()  # First: it loads the file, which may change the mode and the info.
+    # Do this first: it loads the file, which may change the mode and the info.
+    pixels = value.tobytes()
     palette = None
     if value.palette is not None:
         palette = (value.palette.mode, bytes(value.getpalette(value.palette.mode)))
@@ -271,7 +276,7 @@ def _image(value: Any, out: bytearray) -> Skeleton:
     _bytes(pixels, out)
     if getattr(value, "n_frames", 1) > 1:
         _warn_once("an image's frames other than the current one")
-    # What Pillow's own methods never name was put there by the dataset.
+    # An attribute that Pillow's own methods never mention was added by the dataset.
     kind: type = type(value)
     pillows = names_in_library_bases(kind)
     added = {name: item for name, item in vars(value).items() if name not in pillows}
@@ -282,7 +287,7 @@ def _image(value: Any, out: bytearray) -> Skeleton:
 
 
 def _kept(extras: dict[Any, Any], form: str) -> dict[Any, Any]:
-    """Leave out what cannot be stored: one odd tag in a photograph should not end a training."""
+    """Return the extras that can be stored. One odd tag in a photo should not end a training."""
     kept = {name: item for name, item in extras.items() if _storable((name, item))}
     for name in extras.keys() - kept.keys():
         _warn_once(f"an image's {form.format(name)}, of type {type(extras[name]).__name__}")

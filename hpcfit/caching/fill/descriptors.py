@@ -17,7 +17,7 @@ _MOST_PARTS = 10_000
 
 
 def open_files() -> Descriptors:
-    """List the regular files, pipes and sockets, other than where the training's output goes."""
+    """List the open regular files, pipes and sockets, except those behind stdout and stderr."""
     found = {}
     for fd in proc.open_descriptors():
         with suppress(OSError):
@@ -37,9 +37,11 @@ def unshare(descriptors: Collection[int]) -> None:
         with suppress(OSError):
             flags = fcntl.fcntl(fd, fcntl.F_GETFL)
             if not stat.S_ISREG(os.fstat(fd).st_mode):
-                own = os.open(os.devnull, os.O_PATH)  # Not closed, or the number would be reused.
+                # Replace it rather than close it, or its number would be reused.
+                own = os.open(os.devnull, os.O_PATH)
             elif flags & os.O_ACCMODE == os.O_WRONLY:
-                continue  # A log, whose writers must not overwrite each other.
+                # This is a log. Its writers share a position so as not to overwrite each other.
+                continue
             else:
                 position = os.lseek(fd, 0, os.SEEK_CUR)
                 own = os.open(f"/proc/self/fd/{fd}", flags & ~(os.O_NOFOLLOW | os.O_TMPFILE))
@@ -50,9 +52,10 @@ def unshare(descriptors: Collection[int]) -> None:
 
 @contextmanager
 def left_unopened(dataset: object) -> Iterator[None]:
-    """Undo a block's reading of a dataset that opens its files or connections on first use.
+    """Restore the dataset's attributes if the block leaves files or connections open.
 
-    It does so in order that each worker opens its own, which reading it here must not prevent.
+    A dataset opens these on first use so that each worker gets its own. Reading it in the parent
+    process must not defeat that.
     """
     before, undo = open_files(), _undo_steps(dataset)
     yield
@@ -68,7 +71,7 @@ def _unshare_if_open(descriptors: Descriptors) -> None:
 
 
 def _undo_steps(dataset: object) -> list[Callable[[], object]]:
-    """Remember the attributes of a dataset, and of the datasets and readers within it."""
+    """Return functions that restore the attributes of a dataset and its nested datasets."""
     steps: list[Callable[[], object]] = []
     parts, seen = [dataset], {id(dataset)}
     for part in parts:

@@ -34,8 +34,8 @@ from hpcfit.node_memory.locks import remove
 
 POLL_SECONDS = 0.02
 HUNG_SECONDS = 30.0
-# How a fill stands. FAILED: a sample raised. HUNG: forks do not work. WRONG: they give other
-# samples than the caller gets. BROKEN: anything else.
+# These are the outcomes of a fill. FAILED: a sample raised. HUNG: the forked processes hang. WRONG:
+# they compute other samples than the caller does. BROKEN: anything else went wrong.
 RUNNING, FULL, FAILED, HUNG, WRONG, BROKEN, DONE = range(7)
 _NEXT, _OUTCOME, _SLOT, _COUNTS = range(4)
 _TEXT = 1024
@@ -46,9 +46,12 @@ class _Abandoned(Exception):
 
 
 def _hang_detector() -> Callable[[list[int], int], bool]:
-    """Return a test of whether all fillers have long waited for a lock, as one held at the fork."""
+    """Return a function that tests whether all fillers have been waiting for a lock for long.
+
+    That happens when a lock was held at the moment of the fork.
+    """
     seen: object = None
-    polls = 0  # Not a clock, which would run on in a suspended job.
+    polls = 0  # Count polls, since a clock would keep running while the job is suspended.
 
     def hung(running: list[int], computed: int) -> bool:
         nonlocal seen, polls
@@ -87,9 +90,10 @@ class Fill:
             self._encoded(self._board[_SLOT])
 
     def supervise(self, caller: int) -> None:
-        gc.freeze()  # The training's garbage, CUDA tensors for one, is not ours to collect.
+        gc.freeze()  # The fork must not collect the training's garbage, such as CUDA tensors.
         inherited = open_files().keys() - {self._writer.fd, self._writer.fill_lock}
-        forking.use_one_thread()  # Here, or OpenBLAS would start its threads in every filler.
+        # Do this before forking, or OpenBLAS would start its threads in every filler.
+        forking.use_one_thread()
         processes = min(forking.use_the_jobs_cpus(), len(self._chunks))
         progress, supervisor = self._progress(), os.getpid()
         idle_states = state_bytes(self._identity.idle_generators)
@@ -99,12 +103,12 @@ class Fill:
             unshare(inherited)
             known = list(self._identity.samples)
             with suppress(_Abandoned):
-                # First, so that a fill that is wrong throughout stores nothing.
+                # Check a known sample first, so that a fill that is always wrong stores nothing.
                 self._checked(known[number % len(known)], idle_states)
                 self._work(number, partial(self._checked, idle_states=idle_states))
 
         running = [forking.fork(partial(filler, number)) for number in range(processes)]
-        # Leave only after the fillers, so that their locks are gone when the caller sweeps.
+        # On SIGTERM, outlive the fillers, so that their locks are gone when the caller cleans up.
         stopped: list[int] = []
         signal.signal(signal.SIGTERM, lambda number, frame: stopped.append(number))
         hung = _hang_detector()
@@ -223,7 +227,7 @@ class Fill:
             return
         try:
             self._writer.finish(stored)
-            # Nothing vouches for the chunks that an earlier fill left.
+            # Seal only if this fill wrote every chunk. An earlier fill's are unverified.
             if not folder and len(self._chunks) == layout.chunks:
                 self._writer.seal()
             if stored == layout.slots:

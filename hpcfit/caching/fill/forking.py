@@ -1,4 +1,4 @@
-"""Forking from a training, whatever it has done so far.
+"""Forks safely from a training process, whatever state it is in.
 
 The fill forks because a dataset need not pickle, and a script need not guard its main code.
 """
@@ -21,7 +21,7 @@ from hpcfit.records import variables
 
 _PR_SET_PDEATHSIG = 1
 under_way = False
-"""Tells a handler of forks that this one is hpcfit's, and starts no worker of the training's."""
+"""True while hpcfit forks, so that fork handlers can tell this from a loader starting a worker."""
 
 
 def _flush() -> None:
@@ -81,7 +81,7 @@ def die_with(parent: int) -> None:
 
 
 def use_the_jobs_cpus() -> int:
-    """Leave the rank's own CPUs for all of the job's; return how many can be kept busy."""
+    """Widen the affinity to all the job's CPUs, and return how many can be kept busy."""
     if cpus := parse_cpus(os.environ.get(variables.JOB_CPUS, "")):
         with suppress(OSError):
             os.sched_setaffinity(0, cpus)
@@ -98,11 +98,12 @@ def use_one_thread() -> None:
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     if cv2 := sys.modules.get("cv2"):
-        cv2.setNumThreads(0)  # 1 would wait for the parent's threads.
+        cv2.setNumThreads(0)  # Passing 1 would wait for the parent's threads.
     if library := os.environ.get(variables.LIBRARY):
         sys.path.append(f"{library}/vendor")  # The training's environment may lack threadpoolctl.
     with suppress(Exception), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # It warns of libraries that the training has mixed.
+        # threadpoolctl warns about libraries that the training has mixed.
+        warnings.simplefilter("ignore")
         import threadpoolctl
 
         threadpoolctl.threadpool_limits(1)

@@ -35,8 +35,11 @@ _GOING_ON = (
 
 
 def prepare(store: Store, identity: DatasetIdentity) -> int | None:
-    """Return once the cache is filled or other ranks cannot wait: then with the pid of this
-    process's fill, if it has one."""
+    """Find the cache, fill it, or wait for another process to fill it.
+
+    Return early if other ranks could time out. Return the pid of this process's fill if that is
+    still running, and otherwise None.
+    """
     file = store.file
     if (state := store.look()) and state.finished:
         share = "" if state.stored == file.layout.slots else f"{state.stored:,} of "
@@ -102,7 +105,7 @@ def _fill(
             if fill.outcome == FAILED:
                 fill.repeat_failure()
             if fill.outcome == WRONG:
-                files.close()  # The file is gone, and should take no memory.
+                files.close()  # The file has been removed, and closing it frees its memory.
                 writer = start()
         if writer:
             say(f"{label}: filling in the training's own process instead")

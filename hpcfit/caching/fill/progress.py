@@ -22,7 +22,7 @@ class ProgressBar:
         return time.monotonic() - self._start
 
     def show(self, computed: int, size: int) -> None:
-        """`computed` counts the samples since this fill began."""
+        """Show the progress if it is due. `computed` counts the samples of this fill only."""
         if (seconds := self.seconds) < self._due:
             return
         self._due = seconds + (0.2 if self._terminal else min(seconds, 60))

@@ -1,4 +1,4 @@
-"""Refusing a random dataset, whose draws a cache would freeze, unless `epochs` says so."""
+"""Refuses a random dataset unless `epochs` is given, since a cache would freeze its draws."""
 
 import hashlib
 import random
@@ -12,7 +12,7 @@ from hpcfit.caching.identity.spot_checks import fields
 from hpcfit.core.errors import InputError
 
 _REDRAWS = 8
-# Reading samples again may take this long, and this share of the fill beyond that.
+# Rereading samples may take `_SECONDS` in all, plus `_SHARE` of the fill's elapsed time.
 _SECONDS, _SHARE = 1.0, 0.05
 
 
@@ -28,7 +28,7 @@ def frozen_error(key: str, dataset: Any, what: str = "the dataset is random") ->
 
 
 class RandomnessCheck:
-    """Computes a fill's samples. One that takes random numbers is read again with others."""
+    """Computes a fill's samples, and rereads with other seeds any that used random numbers."""
 
     def __init__(self, key: str, seeded: SeededDataset, held: tuple[Any, ...]) -> None:
         self._key, self._seeded, self._held = key, seeded, held

@@ -1,8 +1,8 @@
-"""How long a rank may wait for a fill.
+"""Decides how long a rank may wait for a fill.
 
-While every rank is waiting for one, none is in a collective, and they may wait for ever. Once
-one is elsewhere, on a faster node or in a barrier, its timeout may be running. Nothing here is a
-collective, since not every rank need ask for a cache.
+While all ranks wait for a fill, none is in a collective operation, so they may wait indefinitely.
+Once a rank has moved on, on a faster node or into a barrier, its timeout may be running. This
+module uses no collective operation, since not every rank has to ask for a cache.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ _RANK_VARIABLES = (
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
-# Seconds waited since all ranks were last seen waiting. Several caches in a row add to it.
+# This counts the seconds waited since all ranks were last seen waiting, over successive caches.
 _apart = 0.0
 
 
@@ -40,7 +40,7 @@ def wait_budget(cache_dir: CacheDir) -> Iterator[Callable[[], bool]]:
             if (waited := time.monotonic() - last) >= step:
                 last += waited
                 _apart, before = (0.0, 0.0) if together() else (_apart + waited, before)
-            # Each cache takes half of what is left of half the timeout.
+            # All caches together may wait for half the timeout, and each for half of what remains.
             return _apart - before < (timeout / 2 - before) / 2
 
         yield may_wait
@@ -62,7 +62,10 @@ def _by_group(stack: ExitStack) -> tuple[Callable[[], bool], float] | None:
 
 
 def _by_markers(stack: ExitStack, cache_dir: CacheDir) -> tuple[Callable[[], bool], float]:
-    """Before there is a process group, only the ranks of this node can be seen."""
+    """Return a test of whether all ranks are waiting, and a timeout, without a process group.
+
+    It uses lock files, so it sees only the ranks on this node.
+    """
     env = os.environ
     pairs = ((env.get(size, ""), env.get(rank, "0")) for size, rank in _RANK_VARIABLES)
     size, rank = next(((int(size), rank) for size, rank in pairs if size.isdigit()), (1, "0"))

@@ -13,7 +13,7 @@ from hpcfit.caching.codec.data_paths import path_neutraliser
 from hpcfit.core import proc
 from hpcfit.core.units import MIB
 
-# Memory-mapped files may be far larger than RAM, so only this much of them is read.
+# Memory-mapped files may be far larger than RAM, so at most this many bytes of them are read.
 MAPPED_BYTES = 256 * MIB
 _STEP = 1 << 20
 
@@ -42,7 +42,7 @@ class ArrayDigests:
         if "sparse" in str(tensor.layout):
             sparse = tensor.detach().to_sparse().coalesce()
             return form, self.of_tensor(sparse.indices()), self.of_tensor(sparse.values())
-        if not tensor.data_ptr():  # It only wraps other tensors.
+        if not tensor.data_ptr():  # The tensor has no storage, and only wraps other tensors.
             return form
         size = tensor.numel() * tensor.element_size()
         if tensor.is_cpu and (origin := self._origin(tensor.data_ptr(), size)):
@@ -70,7 +70,7 @@ class ArrayDigests:
         if not (start <= address < end and path.startswith("/") and os.path.isfile(path)):
             return None
         status = os.stat(path)
-        # Unpacking an archive may give each staged copy another time.
+        # Ignore the mtime of a staged file, since unpacking may give each copy a different one.
         changed = status.st_mtime_ns if path_neutraliser()(path) == path else None
         return path, offset + address - start, status.st_size, changed
 

@@ -1,4 +1,4 @@
-"""Finding the counters, logs and memos that a dataset keeps of its own reading.
+"""Finds the counters, logs and memos that a dataset updates as it is read.
 
 They depend on what a process has read so far, so they are left out of the fingerprint.
 """
@@ -11,7 +11,7 @@ Variables = dict[Hashable, Callable[[], list[Any]]]
 """For each attribute, global and closure variable, a way to read its present values."""
 Sizes = dict[Hashable, list[Any]]
 
-# Not defaultdict: one that holds labels also grows when it is asked for a missing key.
+# defaultdict is left out, since one that holds labels also grows when a missing key is read.
 _GROWING = (dict, OrderedDict, list, set, deque)
 
 
@@ -25,12 +25,13 @@ def changed_since(before: Sizes, variables: Variables) -> set[Hashable]:
         key
         for key, sizes in measure(variables).items()
         for old, new in zip(before[key], sizes, strict=True)
-        if old is not None and new is not None and abs(new - old) > 0  # Not so for NaN.
+        # Unlike `!=`, this is false for NaN.
+        if old is not None and new is not None and abs(new - old) > 0
     }
 
 
 def _size(value: Any) -> Any:
     if type(value) in (int, float):
         return value
-    # An empty container that fills up may be a list of files, made on first use.
+    # Ignore an empty container: if it fills up, it may be a file list built on first use.
     return (len(value) or None) if type(value) in _GROWING else None

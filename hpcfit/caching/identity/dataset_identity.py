@@ -42,7 +42,7 @@ class DatasetIdentity(NamedTuple):
     draws: bool
     """Whether reading takes random numbers, which need not show in the sample."""
     idle_generators: tuple[Any, ...]
-    """Those that the dataset holds, but was not seen to draw from for each sample."""
+    """The generators that the dataset holds, but was not seen to draw from for each sample."""
     held_states: bytes
     """The states of the dataset's own generators, if it draws from them for each sample."""
     unforkable: str
@@ -51,7 +51,7 @@ class DatasetIdentity(NamedTuple):
     """The variables that reading itself changes."""
     may_be_random: bool = True
     with_any_draws: "DatasetIdentity | None" = None
-    """The same before `with_own_draws`, as a cache of format 1 knows it."""
+    """The identity before `with_own_draws` was applied, which is what format-1 caches match."""
 
 
 def identify(seeded: SeededDataset, depends_on: object = None) -> DatasetIdentity:
@@ -61,8 +61,8 @@ def identify(seeded: SeededDataset, depends_on: object = None) -> DatasetIdentit
     if depends_on is None and unread.generators:
         unread = fingerprint(dataset)
 
-    # Reading comes first, since it fills what the dataset sets up lazily. Its own generators are
-    # left alone so far: they may be there for a split or a shuffle.
+    # Read samples before fingerprinting, since that triggers the dataset's lazy set-up. Its own
+    # generators are not reseeded yet, as they may only serve a split or a shuffle.
     samples = read_slots(seeded, slots[:-1])
     before = measure(unread.variables)
     samples |= read_slots(seeded, slots[-1:])
@@ -78,7 +78,8 @@ def identify(seeded: SeededDataset, depends_on: object = None) -> DatasetIdentit
     if draws_from_held:
         set_states(unread.generators, unread_states)
         if depends_on is None and unread.generators:
-            state = unread.digest  # Random transforms keep what they last drew.
+            # Use the digest from before reading, since random transforms keep their last draw.
+            state = unread.digest
     if draws_from_held or seeded.epochs:
         seeded, held = seeded._replace(generators=held), ()
 
@@ -105,9 +106,10 @@ def identify(seeded: SeededDataset, depends_on: object = None) -> DatasetIdentit
 
 
 def with_own_draws(identity: DatasetIdentity) -> DatasetIdentity:
-    """Take the samples to be what the dataset's own generators give when it is read in order.
+    """Return the identity for reading the dataset in order, without reseeding its own generators.
 
-    Two such datasets that differ only in their seed, as training and validation sets may, differ.
+    The generators' states join the digest, so datasets that differ only in their seed, as training
+    and validation sets may, get different caches.
     """
     return identity._replace(
         digest=hashlib.sha256(identity.digest + identity.held_states).digest(),
@@ -129,7 +131,7 @@ def redrawn_fields(identity: DatasetIdentity) -> Iterator[set[str]]:
 
 
 def _read_again(seeded: SeededDataset, slots: list[int]) -> tuple[dict[int, Fields], bool]:
-    """Also say whether that took numbers from the global generators."""
+    """Read the slots again. Return their fields, and whether the global generators were used."""
     samples, draws = {}, False
     with as_in_a_worker(seeded):
         for slot in within(_SECONDS, slots):

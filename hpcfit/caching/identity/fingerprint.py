@@ -1,8 +1,9 @@
 """A digest of all that reading a dataset can reach, the same in every process.
 
-The training's own objects count by their code and by the attributes that reachable code names,
-so a `self.rank` that only `__init__` uses splits no cache. A library's objects count by what
-they would pickle. Addresses, locks, connections and the states of generators never count.
+The user's own objects are hashed by their code and by the attributes that reachable code mentions.
+So a `self.rank` that only `__init__` uses does not give each rank its own cache. A library's
+objects are hashed by what they would pickle. Addresses, locks, connections and the states of random
+number generators are never hashed.
 """
 
 import copyreg
@@ -66,7 +67,7 @@ class Reachable(NamedTuple):
     generators: tuple[Any, ...]
     variables: Variables
     texts: set[str]
-    """The strings and paths that were met, if they were asked for."""
+    """The strings and paths that were found. They are collected only with `keeps_texts`."""
 
 
 def survey(dataset: object) -> Reachable:
@@ -97,7 +98,10 @@ class _Namespaces:
 
 
 class Walk:
-    """Numbers objects as it meets them and describes each once, so cycles and depth do no harm."""
+    """A traversal of the objects that a dataset can reach.
+
+    It numbers objects as it finds them and describes each once, so cycles and depth do no harm.
+    """
 
     def __init__(
         self,
@@ -111,7 +115,8 @@ class Walk:
         self._hashing, self._ignored, self._every_attribute = hashing, ignored, every_attribute
         self._digest, self._arrays = hashlib.sha256(), ArrayDigests()
         self._neutralise = path_neutraliser()
-        self._objects: list[Any] = []  # Also keeps temporary objects' ids from being reused.
+        # This also keeps temporary objects alive, so that their ids are not reused.
+        self._objects: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._names = {"set_epoch", "forward"}
         self._namespaces: dict[Hashable, _Namespaces] = {}
@@ -126,11 +131,12 @@ class Walk:
     def run(self, root: object) -> Reachable:
         self._values([root])
         described, names = 0, 0
-        # Code that is met later may name an attribute that was passed over.
+        # Repeat, since code found later may mention an attribute that was skipped.
         while described < len(self._objects) or names < len(self._names):
             while described < len(self._objects):
                 self._digest.update(b";")
-                with suppress(Exception):  # What cannot be looked into counts by its type.
+                # An object that cannot be inspected is hashed by its type alone.
+                with suppress(Exception):
                     self._describe(self._objects[described])
                 described += 1
             names = len(self._names)
@@ -182,7 +188,8 @@ class Walk:
 
     def _describe(self, value: Any) -> None:
         kind = type(value := bytecode.without_hooks(value) if callable(value) else value)
-        if kind in self._record_kinds:  # A dataset may hold millions of these.
+        # This is a fast path, since a dataset may hold millions of such objects.
+        if kind in self._record_kinds:
             self._digest.update(b"%d" % self._numbers[id(kind)])
             self._namespaces[id(kind), "instances"].members.append(_attributes_of(value))
         elif is_generator(value):
@@ -191,7 +198,7 @@ class Walk:
             self._function(value)
         elif kind is CodeType:
             self._emit(value.co_code, value.co_names, value.co_varnames)
-            # The "/images/" of f"{root}/images/" is no path by itself.
+            # Skip fragments such as the "/images/" of f"{root}/images/", which are not paths.
             self._values(each for each in value.co_consts if not self._is_fragment(each))
         elif kind is MethodType:
             self._values([value.__func__, value.__self__])
@@ -213,7 +220,7 @@ class Walk:
 
     def _instance(self, value: Any, kind: type) -> None:
         self._emit(self._token(kind))
-        if hasattr(kind, "_fingerprint_parts"):  # Another cache.
+        if hasattr(kind, "_fingerprint_parts"):  # The value is another cached dataset.
             self._values(value._fingerprint_parts())
             return
         is_container = self._contents(value, kind)
@@ -250,7 +257,7 @@ class Walk:
         elif issubclass(kind, (io.BytesIO, io.StringIO)):
             self._values([value.getvalue()])
         elif issubclass(kind, io.IOBase):
-            name = getattr(value, "name", None)  # A number for a pipe.
+            name = getattr(value, "name", None)  # A pipe's name is its descriptor number.
             self._values([name] if value.readable() and not isinstance(name, int) else [])
         else:
             try:
@@ -268,7 +275,7 @@ class Walk:
         if array.dtype.kind in "biufcmM" or self._arrays.mapped(array):
             self._emit(self._arrays.of_array(array))
             return
-        # By value, since the width of a string and the padding of a record may vary.
+        # Hash by value, since the width of a string and the padding of a record may vary.
         self._emit(array.shape, array.dtype.names)
         for part in slices(array):
             self._values(part.tolist())
@@ -278,7 +285,8 @@ class Walk:
             reducer: Any = copyreg.dispatch_table.get(type(value))
             recipe = reducer(value) if reducer else value.__reduce_ex__(5)
         except Exception:
-            recipe = ""  # Such an object counts by its type and its attributes alone.
+            # An object that does not pickle is hashed by its type and attributes alone.
+            recipe = ""
         if isinstance(recipe, str):
             self._values([recipe, getattr(value, "__dict__", None)])
         else:
@@ -286,7 +294,8 @@ class Walk:
 
     def _class(self, kind: type) -> None:
         own = bytecode.is_own_class(kind)
-        # Not the module of the training's own class, which is `__main__` in only some programs.
+        # Leave out the module of the user's own class, since it is `__main__` in only some
+        # programs.
         self._emit(kind.__qualname__, None if own else kind.__module__)
         self._values(kind.__bases__)
         self._namespaces[id(kind)] = _Namespaces(only_generators=not own, members=[vars(kind)])
@@ -296,7 +305,7 @@ class Walk:
         names = bytecode.names_in(code)
         self._names |= names
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # It has no value yet.
+            with suppress(ValueError):  # The closure variable has no value yet.
                 read = partial(_cell_values, cell)
                 self._variable(id(cell), name, [cell.cell_contents], read)
         if not bytecode.is_own_file(code.co_filename):
@@ -307,7 +316,7 @@ class Walk:
         self._values([{key: value for key, value in vars(function).items() if key in names}])
         for name in bytecode.operands(code, "LOAD_GLOBAL", "LOAD_NAME"):
             value = scope.get(name)
-            # A class with no instance so far is one that reading may construct.
+            # Reading may construct a class that has no instance yet, so include its `__init__`.
             if type(value) is type and id(value) not in self._numbers:
                 self._values([vars(value).get("__init__")] if bytecode.is_own_class(value) else [])
             self._variable((id(scope), name), name, [value], partial(_column, [scope], name))
@@ -345,14 +354,14 @@ class Walk:
         self, key: Hashable, name: str, values: list[Any], read: Callable[[], list[Any]]
     ) -> None:
         self._variables[key] = read
-        # A dataset may note which process opened its files.
+        # Ignore the pid, which a dataset may store to note which process opened its files.
         is_pid = "pid" in name.lower() and type(values[0]) is int and values[0] == os.getpid()
         self._emit(name)
         self._values([] if is_pid or key in self._ignored else values)
 
 
 def _is_plain(values: list[Any]) -> bool:
-    """Tell, at the speed of C, whether `repr` says all there is to say of the values."""
+    """Return whether `repr` describes the values completely. The loops run in C, for speed."""
     for _ in range(6):
         kinds = set(map(type, values))
         if kinds <= _SCALARS:

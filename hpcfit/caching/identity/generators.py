@@ -21,7 +21,7 @@ def global_generators() -> list[Any]:
 def is_generator(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, random.Random):
-        return not issubclass(kind, random.SystemRandom)  # It has no state.
+        return not issubclass(kind, random.SystemRandom)  # SystemRandom has no state.
     if (numpy := sys.modules.get("numpy.random")) and issubclass(
         kind, (numpy.RandomState, numpy.Generator)
     ):
@@ -38,7 +38,7 @@ def reseed(generator: Any, seed: int) -> None:
     else:
         try:
             generator.seed(seed)
-        except TypeError:  # A RandomState over another algorithm than its default.
+        except TypeError:  # This is a RandomState with a non-default bit generator.
             generator.set_state(type(generator._bit_generator)(seed).state)
 
 

@@ -1,6 +1,6 @@
-"""The files that a dataset names, by which a cache on disk notices that they have changed.
+"""Finds the files that a dataset refers to, so that a cache on disk notices when they change.
 
-A text that reading can reach counts if it is the path of a file or a folder, or the start of one,
+A string that reading can reach counts if it is the path of a file or a folder, or the start of one,
 as in `scans/case*.nii`. A folder stands for all the files below it.
 """
 
@@ -26,7 +26,7 @@ _NO_DATA = re.compile(r"/(dev(?!/shm/)|proc|sys)(/|$)")
 
 class NamedFiles(NamedTuple):
     digest: bytes
-    """Covers their paths, sizes and times. It is empty if there are none."""
+    """A digest of the files' paths, sizes and mtimes. It is empty if there are no files."""
     last_change_ns: int
 
 
@@ -37,7 +37,9 @@ def named_files(texts: Collection[str], samples: int, cache_folder: str) -> Name
     skipped, here = {cache_folder, os.path.realpath(jobs)}, os.getcwd()
     most = _MOST_FILES + _MOST_FILES_A_SAMPLE * samples
     for folder in sorted(folders):
-        if folder == here:  # It has logs too, so only files of the dataset's own kinds count.
+        # The working folder also has logs, so count only files with suffixes that the dataset
+        # mentions.
+        if folder == here:
             names = (name for name in list_folder(here) if os.path.splitext(name)[1] in suffixes)
             files.update(os.path.join(here, name) for name in names)
         elif not f"{here}/".startswith(f"{folder.rstrip('/')}/"):
@@ -64,7 +66,7 @@ def _existing(texts: Collection[str]) -> tuple[set[str], set[str]]:
             continue
         present = set(list_folder(real))
         folders.update([real] if names & {"", "."} else [])
-        # A text such as "/*.png" is the end of a path, and means nothing at the top.
+        # A text such as "/*.png" is the end of a path, so do not match it in the root folder.
         patterns = names - present - {"", "."} if parent.strip("/") else set()
         starts = {_PATTERN.split(name)[0] for name in patterns}
         matches = tuple(sorted(starts)[:_MOST_PATTERNS])

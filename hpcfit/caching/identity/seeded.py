@@ -26,16 +26,16 @@ class SeededDataset(NamedTuple):
     generators: tuple[Any, ...] = ()
     """The dataset's own generators, if it draws from them for each sample."""
     read: Any = operator.getitem
-    """Gets the dataset and an index."""
+    """The function that reads a sample, given the dataset and an index."""
 
     @property
     def slots(self) -> int:
         return self.length * (self.epochs or 1)
 
     def seed(self, slot: int) -> None:
-        # One base per library, since numpy and torch make the same numbers from the same seed.
+        # Each library gets its own base, since numpy and torch make the same numbers from one seed.
         python_base, numpy_base, torch_base = struct.unpack_from("<3I", self.seeds, 8)
-        step = slot * 0x9E3779B1  # Odd, so that no two of 2**32 slots share a seed.
+        step = slot * 0x9E3779B1  # The factor is odd, so no two of 2**32 slots share a seed.
         random.seed(python_base + step)
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed((numpy_base + step) % 2**32)

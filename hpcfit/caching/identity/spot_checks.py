@@ -19,7 +19,10 @@ _GOLDEN_RATIO = 0.6180339887
 
 
 def spread(slots: int, number: int) -> list[int]:
-    """Pick the first slot, the last, and others that no stride of folds or shards lines up with."""
+    """Pick the first slot, the last, and others at uneven gaps.
+
+    Even gaps could line up with the stride of a dataset's folds or shards.
+    """
     if slots <= 2:
         return list(range(slots))
     picks = [
@@ -49,7 +52,10 @@ def differing(one: Fields, other: Fields) -> set[str]:
 
 @contextmanager
 def as_in_a_worker(seeded: SeededDataset) -> Iterator[None]:
-    """Keep the training's generators, and give torch one thread: its sums depend on the number."""
+    """Run the block with one torch thread, and restore the training's generators afterwards.
+
+    A worker also has one thread, and torch's sums depend on the number of threads.
+    """
     torch = sys.modules.get("torch")
     threads = torch.get_num_threads() if torch else 1
     with generators_kept(seeded.generators):
@@ -64,7 +70,8 @@ def as_in_a_worker(seeded: SeededDataset) -> Iterator[None]:
 
 def read_fields(seeded: SeededDataset, slot: int) -> Fields:
     sample = seeded.compute(slot)
-    encode(sample, slot % seeded.length)  # Its error names the part that cannot be stored.
+    # If this fails, its error names the part that cannot be stored.
+    encode(sample, slot % seeded.length)
     return fields(sample)
 
 

@@ -1,8 +1,8 @@
 """The files of one cache: their names, the lock that permits a fill, and their removal.
 
-A cache for `folder=` is filled under a name that only one CacheDir's processes use, and takes its
-real name once it is whole. So the locks of a shared filesystem save work, but nothing depends
-on them.
+A cache for `folder=` is filled under a temporary name that only one CacheDir's processes use, and
+gets its final name once it is complete. So locks on a shared filesystem save duplicate work, but
+correctness does not depend on them.
 """
 
 import fcntl
@@ -60,7 +60,10 @@ class CacheFile(NamedTuple):
         return f"{self.folder}/{self.name}.{_this_boot()}-{cache_dir}.partial"
 
     def open(self) -> int | None:
-        """Open the file, whole or not, and lock it against sweeps. None means no sound one."""
+        """Open the file, complete or not, and lock it against removal.
+
+        Return None if there is no valid file.
+        """
         if (fd := self.open_published()) is not None:
             return fd
         if not os.path.exists(self.filling_path):
@@ -69,11 +72,11 @@ class CacheFile(NamedTuple):
             return self._open(self.filling_path, os.O_RDONLY)
 
     def open_published(self) -> int | None:
-        """Open the file under its real name in `folder`, where it is whole or else damaged."""
+        """Open the finished file in `folder`. Return None if it is missing or damaged."""
         return self._open(self.path, os.O_RDONLY, whole=True) if self.folder else None
 
     def others_under_the_key(self, seeds: bytes) -> list[str]:
-        """List the files of other datasets with this key. `seeds` name one of format 1."""
+        """List other datasets' cache files with this key. `seeds` gives the name in format 1."""
         old = self._replace(layout=FileLayout(seeds, self.layout.slots, version=1))
         return [
             name
@@ -85,7 +88,7 @@ class CacheFile(NamedTuple):
 
     @contextmanager
     def fill_lock(self) -> Iterator[int | None]:
-        """Yield the lock file that permits a fill, or None during another's. Forks inherit it."""
+        """Yield the lock that permits a fill, or None if it is taken. Forks inherit it."""
         with ExitStack() as files:
             fill_lock = self.cache_dir.claim(f"{self.name}.{_short(self.folder)}.fill-lock")
             if fill_lock is not None:
@@ -98,11 +101,16 @@ class CacheFile(NamedTuple):
             yield fill_lock
 
     def open_to_fill(self) -> int:
-        """In RAM, a killed fill goes on. On disk it starts over: its writes were never checked."""
+        """Open the file for filling, and return its descriptor.
+
+        In RAM, a killed fill is resumed. On disk it starts over, since its writes were never
+        verified.
+        """
         with self.cache_dir.locked():
             if not self.folder and (fd := self._open(self.path, os.O_RDWR)) is not None:
                 return fd
-            # A new file, so that whoever has mapped a damaged one never sees it change.
+            # Create a new file, so that a process that has mapped a damaged one never sees it
+            # change.
             remove(self.filling_path)
             fd = os.open(self.filling_path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
             try:
@@ -117,11 +125,12 @@ class CacheFile(NamedTuple):
             return fd
 
     def publish(self) -> None:
-        """Give a whole cache on disk its real name."""
+        """Give a complete cache on disk its final name."""
         if not self.folder:
             return
         try:
-            # Not a rename, which would take another node's copy from under its readers.
+            # Link rather than rename, which would replace another node's copy while it is being
+            # read.
             os.link(self.filling_path, self.path)
         except OSError:
             if (fd := self.open_published()) is None:
@@ -139,7 +148,7 @@ class CacheFile(NamedTuple):
                 continue
             path = f"{self.folder}/{name}"
             with suppress(OSError):
-                # Another node's lock may be invisible here, but its writes are not.
+                # Another node's lock may be invisible here, so judge its file by the last write.
                 old = time.time() - os.stat(path).st_mtime > _ABANDONED_SECONDS
                 if old or match[1] == _this_boot():
                     abandoned.append(path)

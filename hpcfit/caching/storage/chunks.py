@@ -1,4 +1,4 @@
-"""A chunk's samples as records and skeletons with their checksums, in blocks worth a write."""
+"""Packs a chunk's samples into checksummed records and skeletons, in blocks of about 1 MiB."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -10,9 +10,10 @@ from hpcfit.caching.codec.encoding import EncodedSample, Skeleton, put_count
 from hpcfit.caching.storage.layout import CHECKSUM, NUMBERED, SAMPLE_OFFSET, skeleton_salt
 from hpcfit.core.units import MIB
 
-# Small samples share a record, and so its checksum. It stays small, since a read checks all of it.
+# Small samples share a record and its checksum. Records stay small, since a read checks the whole
+# record.
 _SHARED_BYTES, _SHARED_SAMPLES = 2048, 16
-# So many bytes of samples leave room in a record's 16-bit offsets for all else that it holds.
+# With at most this many bytes of samples, a record and its index fit in 16-bit offsets.
 _ADDRESSED_BYTES = 65_000
 _BLOCK = MIB
 
@@ -22,21 +23,25 @@ class Block(NamedTuple):
     records: list[int]
     """Where the records start in `data`."""
     skeletons: list[int]
-    """Where the skeletons start that no earlier block has."""
+    """Where the skeletons that are new in this block start in `data`."""
     samples: int
-    """How many this block and the earlier ones hold."""
+    """The number of samples in this block and the earlier ones together."""
 
 
 def samples_per_record(
     samples: Iterable[EncodedSample], chunk_size: int
 ) -> tuple[int, Iterator[EncodedSample]]:
-    """Return how many samples share a record, and all the samples, some now computed."""
+    """Return how many samples share a record, and an iterator over all the samples.
+
+    Some of the samples are computed here, to measure their size.
+    """
     rest, computed, size = iter(samples), [], 0
     for sample in rest:
         computed.append(sample)
         size += len(sample[1])
         if 2 * size > _SHARED_BYTES * chunk_size:
-            return 1, chain(iter(computed), rest)  # The iterator lets go of them once it is read.
+            # The iterator frees the list once it is exhausted.
+            return 1, chain(iter(computed), rest)
     largest = max(1, *(len(payload) for _, payload in computed))
     fitting = min(_SHARED_BYTES * len(computed) // max(1, size), _ADDRESSED_BYTES // largest)
     return max(1, min(fitting, _SHARED_SAMPLES, len(computed))), iter(computed)
@@ -78,7 +83,7 @@ def _put_skeleton(skeleton: Skeleton, salt: int, out: bytearray) -> None:
 
 
 def _put_record(members: list[tuple[int, bytearray]], salt: int, out: bytearray) -> None:
-    """`members` holds each sample's skeleton number and bytes."""
+    """Append a record to `out`. `members` holds each sample's skeleton number and bytes."""
     numbered = any(number for number, _ in members)
     index = bytearray([len(members) + NUMBERED * numbered])
     parts, size = [index], 1 + SAMPLE_OFFSET.size * len(members)
@@ -87,7 +92,7 @@ def _put_record(members: list[tuple[int, bytearray]], salt: int, out: bytearray)
         sample = [_count(number), payload] if numbered else [payload]
         parts += sample
         size += sum(map(len, sample))
-    # Part by part: joining them would be one more copy of a sample that may be huge.
+    # Checksum part by part, since joining them would copy a sample that may be huge.
     checksum = salt
     for part in parts:
         checksum = crc32(part, checksum)

@@ -18,18 +18,22 @@ from hpcfit.caching.codec.decoding import Cursor, UnknownForm, decoder, named_cl
 VERSION = 2
 _IDENTITY = struct.Struct("<8sIIQ32s")
 NUMBER = struct.Struct("<Q")
-# After the identity: the bytes written, the samples stored, and whether the fill has ended.
+# The identity is followed by the bytes written, the samples stored, a flag for the end of the fill,
+# and the chunks' flags.
 END_AT, STORED_AT, FINISHED_AT, FLAGS_AT = (_IDENTITY.size + 8 * field for field in range(4))
-# After a table's offsets: what they count from, the samples, the skeletons, the samples that
-# follow the first in a record, and the width of an offset.
+# A table's offsets are followed by their base, the numbers of samples and of skeletons, the samples
+# per record minus one, and the width of an offset.
 TABLE = struct.Struct("<QIHHB")
 CHECKSUM = struct.Struct("<I")
 SAMPLE_OFFSET = struct.Struct("<H")
-# Added to a record's number of samples if each names its skeleton. If not, all have the first.
+# This is added to a record's sample count if each sample starts with its skeleton's number.
+# Otherwise all its samples use the first skeleton.
 NUMBERED = 128
-# The nanoseconds of a file's time once its fill in RAM has ended. Any later write changes them.
+# When a fill in RAM ends, the nanoseconds of the file's mtime are set to this value. Any later
+# write changes them.
 SEAL = 123_456_789
-# Up to this size, checking a record adds little to a read, and noting that it was takes memory.
+# Records up to this size are checked on every read. That is cheap, and remembering the check would
+# take memory.
 _ALWAYS_CHECKED = 4096
 
 MISSING: Any = object()
@@ -40,7 +44,7 @@ class DamagedRecord(Exception):
 
 
 class FileLayout(NamedTuple):
-    """A slot is one draw of one sample: draw × length + index."""
+    """A cache file's identity and size. A slot is one draw of a sample: draw × length + index."""
 
     digest: bytes
     slots: int
@@ -48,7 +52,7 @@ class FileLayout(NamedTuple):
 
     @property
     def chunk_size(self) -> int:
-        # Enough chunks to keep a large node's cores evenly busy, yet few tables.
+        # This gives enough chunks to keep a large node's cores evenly busy, yet few tables.
         return max(1, min(self.slots // 1024, 1024))
 
     @property
@@ -64,7 +68,7 @@ class FileLayout(NamedTuple):
 
     @property
     def salt(self) -> int:
-        """Starts each checksum, with a slot, so that a sound record in the wrong place fails."""
+        """The seed of each checksum. It is mixed with the slot, so a misplaced record fails."""
         return int.from_bytes(self.digest[:4], "little")
 
     def identity(self) -> bytes:
@@ -72,7 +76,7 @@ class FileLayout(NamedTuple):
 
 
 def skeleton_salt(salt: int, first_slot: int, number: int) -> int:
-    """Start a skeleton's checksum in a way that no other skeleton or record shares."""
+    """Return the seed of a skeleton's checksum, which no other skeleton or record shares."""
     return salt ^ 0xFFFFFFFF ^ (first_slot + number)
 
 
@@ -94,8 +98,8 @@ def read_state(fd: int, layout: FileLayout) -> FillState | None:
     return FillState(end, stored, bool(finished), bool(finished) and stored == layout.slots)
 
 
-# Where its offsets are, their base and their width; then the numbers of samples, samples per
-# record, records and skeletons. Each read makes one, and a plain tuple is made fastest.
+# A table is the position, base and width of its offsets, then the numbers of samples, samples per
+# record, records and skeletons. Each read builds one, and a plain tuple is the fastest to build.
 _Table = tuple[int, int, int, int, int, int, int]
 
 
@@ -105,19 +109,19 @@ class CacheReader:
     def __init__(
         self, fd: int, layout: FileLayout, checked: memoryview | None = None, in_ram: bool = False
     ) -> None:
-        """`checked` has a number per slot, in which to note the large records found sound."""
+        """`checked` has one number per slot, to remember which large records passed their check."""
         self._version, self._salt, self._checked = layout.version, layout.salt, checked
         self._in_ram = in_ram
         self._fd, self._chunks, self._chunk_size = fd, layout.chunks, layout.chunk_size
         self._pointers_at, self._records_at = layout.pointer_at(0), layout.records_at
         self._data = memoryview(b"")
-        # Most datasets have one skeleton: the chunks found to start with it are not asked again.
+        # Most datasets have one skeleton. Remember the chunks that start with it, to read it once.
         self._usual_skeleton, self._first_skeletons = b"", [b""] * layout.chunks
 
     def read(self, slot: int) -> Any:
         """Return the sample or MISSING, or raise DamagedRecord."""
         chunk, position = divmod(slot, self._chunk_size)
-        # Asked on every read: past the end of a file, a mapping gives zeros and then SIGBUS.
+        # Get the size on every read: past the end of a file, a mapping gives zeros and then SIGBUS.
         status = os.fstat(self._fd)
         try:
             if not (table := self._table(chunk, status.st_size)):
@@ -140,7 +144,8 @@ class CacheReader:
         except Exception as error:
             if self._version > 1:
                 raise
-            raise DamagedRecord from error  # All that can be told without a checksum.
+            # Format 1 has no checksums, so a decoding error is the only sign of damage.
+            raise DamagedRecord from error
 
     def stored(self) -> int:
         return sum(samples for _, (_, _, _, samples, *_) in self._tables())
@@ -207,7 +212,7 @@ class CacheReader:
                 yield chunk, table
 
     def _table(self, chunk: int, size: int) -> _Table | None:
-        """`size` is the file's, as it is now."""
+        """Return the chunk's table, or None if it has no valid one in a file of this size."""
         if size < self._records_at:
             return None
         if size > len(self._data):

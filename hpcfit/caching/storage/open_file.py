@@ -1,4 +1,4 @@
-"""One process's hold on a cache's file."""
+"""One process's open handle on a cache's file."""
 
 import mmap
 import os
@@ -15,7 +15,7 @@ _LOOK_SECONDS = 1.0
 
 
 class Store:
-    """Follows a file that may not exist yet, and keeps it from being swept."""
+    """Opens a cache's file once it exists, reads from it, and keeps it from being removed."""
 
     def __init__(self, file: CacheFile) -> None:
         self.file = file
@@ -24,7 +24,7 @@ class Store:
         self._reader: CacheReader | None = None
         self._next_look = 0.0
         self._finished = self._whole = self._reported = False
-        # Shared with forked workers. Its pages take no memory until they are used.
+        # Forked workers share this array. Its pages take no memory until they are used.
         self._checked = memoryview(mmap.mmap(-1, 4 * max(1, file.layout.slots))).cast("I")
 
     def read(self, slot: int) -> Any:
@@ -38,7 +38,7 @@ class Store:
         return sample
 
     def look(self) -> FillState | None:
-        """Move to the cache's present file, and return its state."""
+        """Reopen the cache's file if it has appeared or been replaced, and return its state."""
         state = self._state()
         if not (state and state.finished) and (fd := self.file.open()) is not None:
             if self._fd is not None and os.path.sameopenfile(fd, self._fd):
@@ -76,7 +76,7 @@ class Store:
             return MISSING
         try:
             sample = self._reader.read(slot)
-        except OSError:  # A network filesystem's file was deleted from elsewhere.
+        except OSError:  # The file is on a network filesystem, and another host has deleted it.
             return MISSING
         except DamagedRecord:
             self._report_damage()

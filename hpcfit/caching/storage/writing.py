@@ -35,7 +35,7 @@ def write_at(fd: int, data: bytes | bytearray, at: int) -> None:
 
 
 def write_header(fd: int, layout: FileLayout) -> None:
-    # Real zeros: reading a hole of a full tmpfs through a mapping is a SIGBUS too.
+    # Write real zeros: on a full tmpfs, reading a hole through a mapping also raises SIGBUS.
     header = layout.identity() + NUMBER.pack(layout.records_at)
     write_at(fd, header.ljust(layout.records_at, b"\0"), 0)
 
@@ -57,14 +57,14 @@ def _needing_space() -> Iterator[None]:
 
 
 class CacheWriter:
-    """`fill_lock` is the open lock file of the fill, which forked processes inherit."""
+    """Appends chunks to a cache file. `fill_lock` is the fill's lock file, which forks inherit."""
 
     def __init__(self, fd: int, layout: FileLayout, fill_lock: int, budget: CacheBudget) -> None:
         self.fd, self.layout, self.fill_lock, self._budget = fd, layout, fill_lock, budget
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        # Unlike flock, this kind of lock is a process's own, even on an inherited descriptor.
+        # Unlike flock, lockf belongs to one process, even on an inherited descriptor.
         fcntl.lockf(self.fill_lock, fcntl.LOCK_EX)
         try:
             yield
@@ -106,12 +106,12 @@ class CacheWriter:
             os.utime(self.fd, ns=(int(time.time()) * 10**9 + SEAL,) * 2)
 
     def withdraw_chunks(self) -> None:
-        """Stop those who have the file open from reading what it holds."""
+        """Clear all chunk flags, so that processes with the file open stop reading its samples."""
         write_at(self.fd, bytes(self.layout.chunks), FLAGS_AT)
 
     def _commit(self, chunk: int, table: bytes) -> None:
         end = self._append(table) + len(table)
-        with _needing_space():  # On a copy-on-write filesystem, overwriting does too.
+        with _needing_space():  # On a copy-on-write filesystem, overwriting needs space too.
             write_at(self.fd, NUMBER.pack(end), self.layout.pointer_at(chunk))
             write_at(self.fd, b"\1", FLAGS_AT + chunk)
 

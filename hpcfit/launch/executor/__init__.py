@@ -1,1 +1,1 @@
-"""All that touches submitit, whose private hooks are overridden here alone."""
+"""The interface to submitit. Only this package overrides submitit's private hooks."""

@@ -19,25 +19,25 @@ from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import PLAN
 from hpcfit.slurm.jobs import ENDED, JobRow, cancel, state_of_all
 
-# What the other ranks raise once one has died.
+# These are the secondary errors that the other ranks raise once one rank has died.
 _ECHO = re.compile(r"Connection (closed|reset)|Broken pipe|DistNetworkError|NCCL.*(abort|remote)")
 _TRACEBACKS_SHOWN = 3
 
 
 class JobOutputs(NamedTuple):
-    """Where a job leaves what."""
+    """The locations of a job's logs and results."""
 
     output: Path
     log_prefix: str
     elements: Sequence[int | None]
-    """Those of an array, or one None."""
+    """The indices of an array's elements, or a single None if the job is not an array."""
     results: Sequence[int]
-    """The ranks or runs that return a value; none for a command."""
+    """The ranks or runs that return a value. It is empty for a command."""
     unit: str
 
 
 class _Paths(JobPaths):
-    """Without submitit's %j patterns, which a folder's name could hold by chance."""
+    """A job's paths, without submitit's %j expansion: a folder's name could contain a pattern."""
 
     def __init__(self, outputs: JobOutputs, job_id: str, task: int | None) -> None:
         super().__init__(outputs.output / job_id, job_id, task)
@@ -56,7 +56,7 @@ class _Paths(JobPaths):
         return Path(self.names.result(self.task_id))
 
     def log(self, element: int | None, stream: str = "stdout") -> Path:
-        """The usual log, or the one that the job linked to because a directive named another."""
+        """Return the usual log, or the link that the job made if a directive named another log."""
         index = "" if element is None else f"_{element}"
         usual = Path(f"{self.outputs.log_prefix}-{self.job_id}{index}.out")
         linked = Path(self.names.log(element))
@@ -78,7 +78,7 @@ class _Paths(JobPaths):
 
 
 class FittedJob(SlurmJob[Any]):
-    """One object for the whole job, also where that is an array."""
+    """A submitit job. A job array is also one object, and not one for each element."""
 
     watcher: Watcher = Watcher()  # type: ignore[assignment]
     _paths: _Paths
@@ -132,26 +132,31 @@ class FittedJob(SlurmJob[Any]):
         for element, job in self.slurm_ids().items():
             state = self.watcher.get_state(job, "cache")
             if state == FORGOTTEN:
-                # A job that left no ending never started, unless its shell was killed.
+                # If a job recorded no final state, it never started or its shell was killed.
                 started = self._paths.log(element).exists()
                 state = self.folder.ending(element) or ("FAILED" if started else "CANCELLED")
             elif state == "FAILED" and self.folder.ending(element) == "PREEMPTED":
-                state = "PREEMPTED"  # Older releases forget it if the job ends in its grace time.
+                # Older Slurm releases report FAILED if the job ends in its grace time.
+                state = "PREEMPTED"
             elif state == "PREEMPTED" and self._finished_after_all(element):
-                state = "COMPLETED"  # Slurm 24.11 remembers the grace time of an earlier attempt.
+                state = "COMPLETED"  # Slurm 24.11 can report the preemption of an earlier attempt.
             states.add(state)
         state = state_of_all(states)
         self._ending = state if state in ENDED else None
         return state
 
     def _finished_after_all(self, element: int | None) -> bool:
-        """Without requeueing, a clean exit may only be the answer to the notice of preemption."""
+        """Return whether a job that Slurm calls preempted has in fact completed.
+
+        Without requeueing, a clean exit proves nothing: it may be a response to the preemption
+        notice.
+        """
         plan = PLAN.read(self.folder.plan)
         requeues = plan is not None and plan.requeue_mode != "off"
         return requeues and self.folder.ending(element) == "COMPLETED"
 
     def waiting(self) -> JobRow | None:
-        """What Slurm last said of it, or of an element, while nothing of it runs."""
+        """Return Slurm's latest row for the job or one of its elements, if the job is pending."""
         rows = map(self.watcher.waiting.get, self.slurm_ids().values())
         return next(filter(None, rows), None) if self.state == "PENDING" else None
 
@@ -171,7 +176,7 @@ class FittedJob(SlurmJob[Any]):
         return "\n".join(texts) if texts else None
 
     def _outcomes(self) -> dict[int, tuple[str, Any]]:
-        """What the ranks returned or raised, earliest first."""
+        """Return what each rank returned or raised, earliest first."""
         if not self._outputs.results:
             return {}
         files = {task: Path(self.folder.result(task)) for task in self._tasks}
@@ -179,7 +184,7 @@ class FittedJob(SlurmJob[Any]):
         while self.state == "COMPLETED" and time.time() < deadline:
             if all(file.exists() for file in files.values()):
                 break
-            time.sleep(0.5)  # A shared filesystem may show them late.
+            time.sleep(0.5)  # A shared filesystem may show the files late.
         present = sorted(
             (file.stat().st_mtime, task) for task, file in files.items() if file.exists()
         )
@@ -213,7 +218,7 @@ class FittedJob(SlurmJob[Any]):
         return self._failure(self._outcomes())
 
     def results(self) -> list[Any]:
-        """Each rank's or run's value, in order; for a command, [None]."""
+        """Return each rank's or run's value in order, or [None] for a command."""
         self.wait()
         outcomes = self._outcomes()
         if failure := self._failure(outcomes):

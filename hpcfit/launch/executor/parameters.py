@@ -32,7 +32,8 @@ def executor_parameters(plan: Plan) -> dict[str, Any]:
     directives = dict(plan.request.directives)
     for own in ("time", "output", "open-mode"):
         directives.pop(own, None)
-    if plan.requeue == "lightning":  # Here Lightning has to get the signal itself.
+    # Under submitit, the signal must go to Lightning and not to the batch shell.
+    if plan.requeue == "lightning":
         directives["signal"] = str(directives["signal"]).removeprefix("B:")
     parameters: dict[str, Any] = {name: int(directives.pop(name)) for name in _NUMBERS}
     parameters |= {name: directives.pop(name) for name in _TEXTS.split() if name in directives}

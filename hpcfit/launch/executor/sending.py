@@ -24,7 +24,8 @@ class _Executor(SlurmExecutor):
         return FittedJob(self._outputs, job_id)
 
     def _make_submission_file_text(self, command: str, uid: str) -> str:
-        return ""  # submitit would write it in the locale's encoding.
+        # `_make_submission_command` writes the script: submitit would use the locale's encoding.
+        return ""
 
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
         self.script_file = submission_file_path

@@ -1,7 +1,7 @@
-"""Drawing on the job's budget for caches, together with `hpcfit.cache`.
+"""The store's share of the job's cache budget, which `hpcfit.cache` also uses.
 
-That counts the sizes of the files in the job's CacheDir. So the store keeps a file there which
-is as long as all that it has been granted, and is one hole.
+`hpcfit.cache` measures usage by the sizes of the files in the job's CacheDir. So the store keeps a
+sparse file there, which takes no memory and whose size is the total granted to the store.
 """
 
 import os
@@ -32,7 +32,10 @@ class SharedBudget:
             os.close(os.open(self._granted, os.O_WRONLY | os.O_CREAT, 0o600))
 
     def grant(self, least: int) -> int:
-        """Return at least so many bytes, or raise CacheFull. More saves asking for every record."""
+        """Reserve at least `least` bytes and return how many, or raise CacheFull.
+
+        Extra bytes are granted so that the caller need not ask for every record.
+        """
         room = min(headrooms(self._cache_dir.path, usable_memory()), key=lambda each: each.spare)
         if room.spare < least:
             raise CacheFull(f"the training needs the rest of {room.of}")
@@ -46,16 +49,18 @@ class SharedBudget:
         return size
 
     def cache_is_filling(self) -> bool:
-        """Whether `hpcfit.cache` is at work, and so keeps what is being read."""
+        """Return whether `hpcfit.cache` is filling, and so already stores what is being read."""
         folder = self._cache_dir.path
         if not (locks := [name for name in list_folder(folder) if name.endswith(".fill-lock")]):
             return False
-        with self._locked():  # Or looking could keep a fill from getting its lock.
+        with self._locked():  # Without this, testing a fill lock could stop a fill from getting it.
             return any(in_use(f"{folder}/{name}") for name in locks)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """The CacheDir's lock, but a holder that is stopped cannot make a training wait."""
+        """Take the CacheDir's lock, but give up soon, so a stopped holder cannot block the
+        training.
+        """
         for _ in range(20):
             if (fd := try_to_lock(self._cache_dir.path, os.O_RDONLY)) is not None:
                 try:

@@ -16,12 +16,12 @@ from hpcfit.node_memory.store.records import Decoded, StoredRecord
 _Result = TypeVar("_Result")
 _INDEX = "index"
 _FULL = "full"
-"""The mark of a store that has refused an entry for lack of room."""
+"""This file marks a store that has refused an entry for lack of room."""
 
 
 class StoreStatistics(NamedTuple):
     entries: int
-    """An estimate once memory has been given back."""
+    """The number of entries. It is only an estimate once the store has been shrunk."""
     stored_bytes: int
     full: bool
     given_back_bytes: int
@@ -34,7 +34,7 @@ class DecodedStore:
         self._budget = SharedBudget(node_folder, budget_bytes)
 
     def create(self) -> None:
-        """Make every file now. One that was made later could get in the way of the clean-up."""
+        """Create all the files now, since one created later could race with the clean-up."""
         if os.path.exists(f"{self.folder}/{_INDEX}"):
             return
         self._budget.create()
@@ -61,7 +61,8 @@ class DecodedStore:
             return False
         with self._index() as index_fd:
             try:
-                # Packed runs with one seed read the same file at the same moment.
+                # Lock the key, since packed runs with one seed read the same file at the same
+                # moment.
                 fcntl.lockf(index_fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _number(key))
             except (BlockingIOError, PermissionError):
                 return True

@@ -1,7 +1,7 @@
 """A small process that shrinks the store when the job needs the memory.
 
 A thread would not do: workers end with their epoch, and a training that allocates holds the GIL.
-The guard lives as long as the store has something to give, and holds a lock to show that it does.
+The guard runs until the store has no memory left to free, and holds a lock to show that it runs.
 """
 
 import os
@@ -15,10 +15,11 @@ from hpcfit.node_memory.store import shards
 from hpcfit.node_memory.store.headroom import headrooms
 
 LOCK = "guard"
-# It looks again before a training that allocates this fast could use up what is free.
+# The guard checks again before a training that allocates this fast could use up the free memory.
 _BYTES_PER_SECOND = 32 * GIB
 _LEAST_SECONDS, _MOST_SECONDS = 0.01, 0.25
-# The shell detaches it, so the training has no new child, and shields it from the job's signals.
+# A shell detaches the guard, so that the training gets no new child process, and makes it ignore
+# the job's signals.
 _DETACH = 'trap "" INT USR1 USR2; exec 3<&0; "$@" <&3 3<&- &'
 _MAIN = f"import sys; sys.path[:0] = sys.argv[1:2]; from {__name__} import run; run(sys.argv[2])"
 _LIBRARY = os.path.abspath(__file__).rsplit("/", __name__.count(".") + 1)[0]
@@ -31,7 +32,8 @@ def start_unless_running(folder: str) -> None:
         import subprocess
 
         python = [sys.executable, "-S", "-c", _MAIN, _LIBRARY, os.path.abspath(folder)]
-        silent = subprocess.DEVNULL  # Or whoever reads the job's output would wait for it.
+        # Otherwise a reader of the job's output would wait for the guard to exit.
+        silent = subprocess.DEVNULL
         command = ["/bin/sh", "-c", _DETACH, "sh", *python]
         subprocess.run(command, stdin=lock, stdout=silent, stderr=silent, cwd="/", check=True)
     finally:
@@ -39,7 +41,7 @@ def start_unless_running(folder: str) -> None:
 
 
 def give_back_if_short(folder: str, memory: int) -> float:
-    """Return the seconds until the next look."""
+    """Shrink the store if memory is short, and return the seconds until the next check."""
     found = headrooms(folder, memory)
     if short := [-each.spare for each in found if each.free < each.reserve]:
         stored = sum(header.stored_bytes for header in shards.read_headers(folder))

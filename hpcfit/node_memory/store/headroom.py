@@ -17,7 +17,7 @@ class Headroom(NamedTuple):
 
     @property
     def spare(self) -> int:
-        """What the store may take. It stops short of the reserve, since a training's use varies."""
+        """The bytes that the store may take. A margin above the reserve allows for varying use."""
         return self.free - self.reserve * 3 // 2
 
 
@@ -26,7 +26,10 @@ def _reserve(total: int) -> int:
 
 
 def headrooms(folder: str, memory: int) -> list[Headroom]:
-    """For the job's `memory`, and for the folder's filesystem, through which batches pass too."""
+    """Return the headroom in the job's `memory` and in the folder's filesystem.
+
+    The filesystem matters because workers also pass their batches through it.
+    """
     found = [Headroom("the job's memory", free_memory(), _reserve(memory))]
     space = os.statvfs(folder)
     if space.f_blocks:  # A tmpfs may have no limit.

@@ -11,14 +11,15 @@ import os
 import struct
 from collections.abc import Iterator
 
-_SLOT = struct.Struct("<8sQ")  # The start of the key, and the record's location, which is never 0.
+# A slot has the key's first 8 bytes and the record's location, which is never 0.
+_SLOT = struct.Struct("<8sQ")
 _BUCKET_BYTES = 32 * _SLOT.size
 _FIRST_BUCKETS = 16
 _LEVELS = 12
 _EMPTY = bytes(_SLOT.size)
 
 BYTES_PER_ENTRY = 96
-"""About the most that the index takes, which is when a new level has been touched all over."""
+"""The approximate worst case, reached when every page of a new level has been touched."""
 
 
 def _buckets(fd: int, key: bytes) -> Iterator[tuple[int, bytes]]:

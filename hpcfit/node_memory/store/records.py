@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 
 from hpcfit.node_memory.store.shards import read_header
 
-# The key, the nanoseconds that decoding took, and the sizes of the content and its description.
+# The header has the key, the decoding time in ns, and the sizes of the content and description.
 _HEAD = struct.Struct("<32sQQI")
 _READ_AHEAD = 256
 
 
 class Decoded(NamedTuple):
-    """What a reader wants to have stored."""
+    """The decoded content that a file reader wants to store."""
 
     description: Any
-    """Strings, numbers, and tuples of them."""
+    """Metadata for the reader, made of strings, numbers, and tuples of them."""
     size: int
     chunks: Iterable[bytes | memoryview]
-    """Together, `size` bytes. They are asked for only if there is room."""
+    """The content, `size` bytes in all. It is iterated only if the store has room."""
 
 
 class RecordGone(OSError):
-    """Its memory was given back while it was being read."""
+    """The store was shrunk, and the record removed, while the record was being read."""
 
 
 class StoredRecord(NamedTuple):
@@ -51,7 +51,7 @@ class StoredRecord(NamedTuple):
         return data
 
     def check(self) -> None:
-        """Raise unless all that has been read so far can be trusted."""
+        """Raise RecordGone if the record was removed, since the bytes read may be wrong."""
         if self.start + self.size > read_header(self.fd).end:
             raise RecordGone
 

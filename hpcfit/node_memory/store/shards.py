@@ -19,7 +19,10 @@ _HEADER = struct.Struct("<4q")
 
 
 class ShardHeader(NamedTuple):
-    """It is written in one piece, after the record, so a killed writer leaves the old one."""
+    """A shard's header.
+
+    It is written in one piece after the record, so a killed writer leaves the old header.
+    """
 
     end: int = _HEADER.size
     entries: int = 0
@@ -57,7 +60,7 @@ def read_headers(folder: str) -> list[ShardHeader]:
 
 
 def try_to_lock(path: str, mode: int = os.O_RDWR) -> int | None:
-    """Return the locked file, or None if another process or thread has it."""
+    """Lock the file and return its descriptor, or None if a process or thread holds it."""
     fd = os.open(path, mode)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -81,7 +84,7 @@ def free_shard(folder: str) -> Iterator[tuple[int, int]]:
 
 
 def cut(folder: str, share: float) -> None:
-    """Free the newest share of each shard, except of those that are locked just now."""
+    """Free the newest `share` of each shard's bytes. Shards that are locked are skipped."""
     for number in range(SHARDS):
         if (fd := try_to_lock(shard_path(folder, number))) is None:
             continue
@@ -90,11 +93,12 @@ def cut(folder: str, share: float) -> None:
             if freed := min(header.stored_bytes, int(header.stored_bytes * share) + 1):
                 header = header._replace(
                     end=header.end - freed,
-                    # An estimate: counting millions of records would take too long.
+                    # This is an estimate, since counting millions of records would take too long.
                     entries=header.entries * (header.stored_bytes - freed) // header.stored_bytes,
                     given_back=header.given_back + freed,
                 )
-                write_header(fd, header)  # First, since readers check it after they have read.
+                # Write the header before truncating, since readers check it after they have read.
+                write_header(fd, header)
                 os.ftruncate(fd, header.end)
         finally:
             unlock(fd)

@@ -11,7 +11,7 @@ from hpcfit.records.timeline import Timeline
 from hpcfit.report.ranks import training_index
 from hpcfit.report.verdict import Diagnosis
 
-# Start, end and value.
+# Each span has a start time, an end time and a value.
 Spans = list[tuple[float, float, float]]
 
 
@@ -76,7 +76,7 @@ def _node_series(record: NodeRecord, device: str | None) -> Iterator[Series]:
 
 
 def _round_up(value: float) -> float:
-    """To two digits."""
+    """Round up to two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 1)
     return round(math.ceil(value / unit) * unit, 12)
 

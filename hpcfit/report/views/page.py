@@ -25,7 +25,7 @@ class HostMap(NamedTuple):
 
 
 def _distinct_ranks(ranks: list[RankSummary], chosen: RankSummary | None) -> list[RankSummary]:
-    """Packed runs take turns on the same CPUs, and one stands for them all."""
+    """Return the ranks to draw. Of many packed runs that used the same CPUs, keep only one."""
     if len(ranks) <= _MOST_RANKS:
         return ranks
     masks: dict[tuple[str, str | None, int], RankSummary] = {}
@@ -37,7 +37,7 @@ def _distinct_ranks(ranks: list[RankSummary], chosen: RankSummary | None) -> lis
 
 
 def _core_maps(report: Report) -> tuple[list[HostMap], int]:
-    """The maps, that of the verdict's host first, and the number of hosts left out."""
+    """Return the hosts' core maps, the judged rank's first, and the number of hosts left out."""
     chosen = report.chosen.rank
     by_host = defaultdict(list)
     for rank in report.job.ranks:
