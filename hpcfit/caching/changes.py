@@ -75,11 +75,11 @@ class ChangeWatch:
             self.due = self.handed_out = True
 
     def look(self, *, at_any_cost: bool = False) -> None:
-        began, self.due = time.monotonic(), False
+        began = time.monotonic()
         allowed = max(_SECONDS, 2 * self._cost) + _SHARE * (began - self._started)
         if self.changed or self._busy or (self._spent > allowed and not at_any_cost):
             return
-        self._busy = True
+        self._busy, self.due = True, False
         try:
             if self.checks.fingerprint(self._dataset) != self._digest:
                 self._confirm()

@@ -14,7 +14,7 @@ from hpcfit.doctor import probe
 from hpcfit.model.words import expand_here, spelling, split
 from hpcfit.runtime.boost import tcmalloc
 
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 """The time limit for each library. A first import from a shared file system can take minutes."""
 _FIX = "name an interpreter, like --python .venv/bin/python or --python 'uv run python'"
 # `-c` would let a stray json.py or numpy.py in the current folder stand in for the real one.
@@ -37,7 +37,7 @@ def interpreter(python: str | Sequence[str] | None) -> list[str]:
     return words
 
 
-def ask(words: Sequence[str], patience: int = PATIENCE_SECONDS) -> dict[str, Any]:
+def ask(words: Sequence[str], patience: int = TIMEOUT_SECONDS) -> dict[str, Any]:
     """Run the probe with this Python command, and return its answer.
 
     The command itself has no time limit, since srun may queue and uv may install packages.

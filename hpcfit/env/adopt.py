@@ -44,12 +44,12 @@ def environment_lines(job: Job, *, start: bool = True) -> str:
     sized = staging.with_data_size(job, source, allocation) if start else job
     fitted = _fit(sized, allocation, staging.held_in_ram(allocation, source))
     fitted = fitted._replace(plan=fitted.plan.replace(asked=job))
-    kept = users_limits(fitted.told, os.environ)
+    kept = users_limits(fitted.in_job, os.environ)
     if not number("SLURM_PROCID"):
         _explain(fitted, kept)
     kept |= {name: fitted.plan.env[name] for name in job.env}
-    fitted = fitted._replace(told=fitted.told._replace(own_variables=tuple(kept)))
-    exports = limits_to_set(fitted.told, kept)
+    fitted = fitted._replace(in_job=fitted.in_job._replace(own_variables=tuple(kept)))
+    exports = limits_to_set(fitted.in_job, kept)
     exports["PYTHONUNBUFFERED"] = os.environ.get("PYTHONUNBUFFERED", "1")
     exports |= _start(fitted, allocation) if start else {}
     if source:
@@ -70,12 +70,10 @@ def _fit(job: Job, allocation: Allocation, held_bytes: int) -> Fit:
 
 
 def _explain(fitted: Fit, kept: dict[str, str]) -> None:
-    told = fitted.told
-    share = (
-        f"{count(told.processes_per_node, 'process')} with {count(told.cores_per_process, 'core')}"
-    )
-    text = f"env: {count(told.gpus_per_node, 'GPU')} and {share} on a node, "
-    text += f"workers {told.workers}, threads {told.threads_per_worker}"
+    in_job = fitted.in_job
+    share = f"{count(in_job.processes_per_node, 'process')} with {count(in_job.cores_per_process, 'core')}"
+    text = f"env: {count(in_job.gpus_per_node, 'GPU')} and {share} on a node, "
+    text += f"workers {in_job.workers}, threads {in_job.threads_per_worker}"
     say(text + "".join(f"; kept {name}={value}" for name, value in kept.items()))
     if fitted.plan.job.data.size and fitted.plan.preload.mode == "disk":
         say(f"the data goes to the local disk: {fitted.plan.preload.reason}")
@@ -122,7 +120,7 @@ def _job_folder(job: Job, allocation: Allocation) -> JobFolder:
 
 def _install(fitted: Fit, allocation: Allocation) -> dict[str, str]:
     """Write the runtime and the job's folder, and return the variables that name them."""
-    folder, plan = _job_folder(fitted.plan.job, allocation), PLAN.encode(fitted.told)
+    folder, plan = _job_folder(fitted.plan.job, allocation), PLAN.encode(fitted.in_job)
     library = Path(folder.path).parent / LIBRARY_FOLDER
     # Name the file by its content, so that a later `hpcfit env` call does not change the plan of a
     # launch that is still running.

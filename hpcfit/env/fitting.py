@@ -30,7 +30,7 @@ _NOTES = ("oversubscribed", "memory-exceeded", "archive-not-unpacked")
 
 class Fit(NamedTuple):
     plan: Plan
-    told: JobPlan
+    in_job: JobPlan
     warnings: list[str]
 
 
@@ -61,15 +61,15 @@ def fit(node: Node, asked: Job, allocation: Allocation, held_bytes: int = 0) -> 
     # Requested tasks may never be started, so they do not limit a lone process's cores.
     alone = plan.cores_per_process if gpus or asked.processes_per_node else cores
     own = OwnScript(_splits(plan, cores), alone, job.prefetch_factor)
-    told = job_plan(plan, local=allocation.job_id is None)
-    told = told._replace(launcher="own", gpus_per_node=gpus, whole_nodes=False, own_script=own)
+    in_job = job_plan(plan, local=allocation.job_id is None)
+    in_job = in_job._replace(launcher="own", gpus_per_node=gpus, whole_nodes=False, own_script=own)
     if allocation.job_id:  # The report matches the folder to Slurm's job by this name.
-        told = told._replace(name=os.environ.get("SLURM_JOB_NAME", told.name))
+        in_job = in_job._replace(name=os.environ.get("SLURM_JOB_NAME", in_job.name))
     if "memory" in plan.reasons["workers"]:
         room = f"{format_size(plan.memory.available_bytes)} of memory"
         fix = "ask for more, or set `memory_per_worker` and `memory_per_process` in a job file"
         warnings.append(f"{room} holds only {count(plan.workers, 'worker')} a process; {fix}")
-    return Fit(plan, told, [*warnings, *(note.message for note in plan.notes if _matters(note))])
+    return Fit(plan, in_job, [*warnings, *(note.message for note in plan.notes if _matters(note))])
 
 
 def _matters(note: Note) -> bool:

@@ -38,10 +38,10 @@ def nodes_to_serve(allocation: Allocation) -> int:
     return 1 if allocation.one_of_many else allocation.nodes
 
 
-def start_helpers(allocation: Allocation, scratch: str, told: Mapping[str, str]) -> None:
+def start_helpers(allocation: Allocation, scratch: str, names: Mapping[str, str]) -> None:
     """Start a helper on each node, unless an earlier `hpcfit env` call in this job has done so.
 
-    `told` holds the environment variables that name the job's files.
+    `names` holds the environment variables that name the job's files.
     """
     folder = job_folders.node_folder(allocation.tag)
     job_folders.sweep(scratch)
@@ -51,13 +51,13 @@ def start_helpers(allocation: Allocation, scratch: str, told: Mapping[str, str])
         fcntl.flock(turn, fcntl.LOCK_EX)
         try:
             if not in_use(helper.helper_lock(folder)):
-                _start(allocation, folder, job_folders.disk_folder(scratch, allocation.tag), told)
+                _start(allocation, folder, job_folders.disk_folder(scratch, allocation.tag), names)
         finally:
             if not in_use(f"{folder}/lock"):
                 job_folders.remove(folder)
 
 
-def _start(allocation: Allocation, folder: str, disk: str, told: Mapping[str, str]) -> None:
+def _start(allocation: Allocation, folder: str, disk: str, names: Mapping[str, str]) -> None:
     nodes = nodes_to_serve(allocation)
     command = [sys.executable, "-m", helper.__name__, folder, disk, host(), str(allocation.shell)]
     if allocation.job_id:
@@ -65,7 +65,7 @@ def _start(allocation: Allocation, folder: str, disk: str, told: Mapping[str, st
         command = [*srun, "/bin/sh", "-c", _OR_SAY_SO, "sh", *command]
     process = subprocess.Popen(
         command,
-        env=helper_environment() | dict(told),
+        env=helper_environment() | dict(names),
         cwd="/",
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -19,7 +19,7 @@ from hpcfit.model.launchers import LAUNCHERS, Launcher
 from hpcfit.model.node import Node
 from hpcfit.model.programs import Program
 from hpcfit.model.words import Word
-from hpcfit.records.plan import RequeueMode, TuneConfig
+from hpcfit.records.plan import REQUEUE_TRAITS, RequeueMode, RequeueTraits, TuneConfig
 
 JSON_VERSION = 1
 _Model = TypeVar("_Model", bound="_Frozen")
@@ -161,6 +161,10 @@ class Plan(_Frozen):
     def resumed_runs(self) -> tuple[int, ...] | None:
         """The runs that a resumed job starts, or None if the job starts all of them."""
         return self.earlier.left if self.earlier else None
+
+    @property
+    def requeuing(self) -> RequeueTraits:
+        return REQUEUE_TRAITS[self.requeue]
 
     @property
     def traits(self) -> Launcher:

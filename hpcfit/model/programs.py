@@ -22,12 +22,12 @@ class Program(Section):
     flag: Text | None = Field(default=None, description="An argument that marks any command as it.")
     starts_ranks: bool = Field(default=False, description="It needs no launcher.")
     ranks: Positive | None = Field(
-        default=None, description="Its ranks unless it is told. Default: one for each GPU."
+        default=None, description="How many ranks it starts. Default: one for each GPU."
     )
     ranks_option: Text | None = Field(default=None, description="Its option for their number.")
     devices_option: Text | None = Field(default=None, description="Its option that lists GPUs.")
     one_node: bool = Field(default=False, description="Its ranks cannot span nodes.")
-    resume_args: Lines = Field(default=(), description="Arguments that make it go on.")
+    resume_args: Lines = Field(default=(), description="Arguments that resume a training.")
     cannot_resume_with: Lines = Field(default=(), description="Options that exclude those.")
     data_variable: VariableName | None = Field(
         default=None, description="The variable in which it looks for its data."
@@ -36,7 +36,7 @@ class Program(Section):
         default=None, description="A file in a dataset's folder, if it wants the folder above."
     )
     remade_files: Lines = Field(
-        default=(), description="Patterns of files that it makes in its data whenever they lack."
+        default=(), description="Patterns of files in its data that it can make again."
     )
     first_run_alone: bool = Field(
         default=False, description="It prepares the data, so other runs wait for its first batch."

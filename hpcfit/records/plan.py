@@ -16,6 +16,24 @@ RequeueMode = Literal["off", "should_stop", "restart", "lightning"]
 With `should_stop`, the training itself saves and asks to be requeued.
 """
 
+
+class RequeueTraits(NamedTuple):
+    """What a requeue mode does. Other code asks for these, and never compares a mode's name."""
+
+    is_on: bool = True
+    restarts: bool = False
+    """hpcfit ends the training, which starts again with `resume_args`."""
+    saves_trainer: bool = False
+    """hpcfit saves a Lightning Trainer, or leaves that to Lightning's handler of SIGUSR1."""
+
+
+REQUEUE_TRAITS: dict[RequeueMode, RequeueTraits] = {
+    "off": RequeueTraits(is_on=False),
+    "should_stop": RequeueTraits(),
+    "restart": RequeueTraits(restarts=True),
+    "lightning": RequeueTraits(saves_trainer=True),
+}
+
 EXACT_BOOST_PARTS = ("decode", "kernels", "allocator")
 """The parts that plain `--boost` turns on. They leave every batch the same, bit for bit."""
 BOOST_PARTS = (*EXACT_BOOST_PARTS, "workers")
@@ -146,6 +164,10 @@ class JobPlan(NamedTuple):
             trainer_threads=split.trainer_threads,
             loader=LoaderArguments(**loader),  # type: ignore[arg-type]
         )
+
+    @property
+    def requeuing(self) -> RequeueTraits:
+        return REQUEUE_TRAITS[self.requeue_mode]
 
     @property
     def elements(self) -> tuple[int | None, ...]:

@@ -65,9 +65,9 @@ def executor_setup(plan: Plan) -> JobScript:
 
 
 def _runtime_files(plan: Plan, context: dict[str, Any]) -> dict[str, bytes]:
-    told = job_plan(plan, local=not context["slurm"], stock_executor=context["stock_executor"])
+    in_job = job_plan(plan, local=not context["slurm"], stock_executor=context["stock_executor"])
     files = {
-        _PLAN_FILE: PLAN.encode(told),
+        _PLAN_FILE: PLAN.encode(in_job),
         _JOB_FILE: job_file(plan),
         names.TASK_SCRIPT: encode(render("task.sh.j2", context)),
     }
@@ -159,7 +159,7 @@ def _context(plan: Plan, local_id: str | None, task_variables: Word) -> dict[str
         "kept_path": kept_path(plan),
         "inherited_variables": variables.OF_AN_ENCLOSING_JOB,
         "rendezvous": not plan.packing and plan.traits.needs_rendezvous(plan.nodes),
-        "requeues": local_id is None and plan.requeue != "off",
+        "requeues": local_id is None and plan.requeuing.is_on,
         "stopping_seconds": max(1, int((plan.requeue_warning_seconds or 0) * STOPPING_SHARE)),
         # A job that asks for TERM as a warning goes on after it, and still needs its data.
         "term_is_final": not re.search(r"(^|:)((SIG)?TERM|15)(@|$)", signal),

@@ -36,7 +36,7 @@ def job_file(plan: Plan) -> bytes:
 def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -> JobPlan:
     job, node, sweep, command = plan.job, plan.node, sweep_file(plan), plan.invocation.command
     typed = command.typed if command else ()
-    told = JobPlan(
+    in_job = JobPlan(
         hpcfit=__version__,
         node=node.name,
         name=plan.name,
@@ -82,4 +82,4 @@ def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -
         passes_rank=bool(_RANK_VARIABLES.search(" ".join([*typed, *job.env.values()]))),
     )
     # Job keys that the runtime reads unchanged are copied by name, and need no line above.
-    return told._replace(**{key: getattr(job, key) for key in _PASSED_ON})
+    return in_job._replace(**{key: getattr(job, key) for key in _PASSED_ON})

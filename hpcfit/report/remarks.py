@@ -44,7 +44,7 @@ def _queue(job: JobRecords) -> Iterator[Note]:
         again = "Submit it again" if job.state == "NODE_FAIL" else "Slurm has requeued it"
         yield Note("node-failed", "warning", f"The job's node{nodes} failed. {again}.")
     if job.state == "PREEMPTED":
-        requeues = job.plan is not None and job.plan.requeue_mode != "off"
+        requeues = job.plan is not None and job.plan.requeuing.is_on
         fix = "" if requeues else " With --requeue, it can save in the grace time and come back."
         yield Note(
             "preempted", "warning", f"Slurm took its nodes for a job of higher priority.{fix}"

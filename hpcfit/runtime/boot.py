@@ -74,7 +74,7 @@ def boot() -> None:
         from hpcfit.runtime.boost.decode import announce
 
         announce()
-    if plan.requeue_mode == "lightning":
+    if plan.requeuing.saves_trainer:
         from hpcfit.runtime.requeue.stopping import take_warning_signal
 
         take_warning_signal()

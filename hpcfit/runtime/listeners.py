@@ -8,7 +8,7 @@ from hpcfit.runtime.loaders.workers import WorkersCheck
 
 
 def add_listeners(plan: JobPlan) -> None:
-    if plan.tuning or plan.monitor or plan.requeue_mode == "restart" or plan.boost:
+    if plan.tuning or plan.monitor or plan.requeuing.restarts or plan.boost:
         watch_optimizers()
     if "allocator" in plan.boost:
         from hpcfit.runtime.boost.release import Releasing
@@ -29,7 +29,7 @@ def add_listeners(plan: JobPlan) -> None:
         from hpcfit.runtime.placement.group_check import GroupCheck
 
         events.add(GroupCheck())
-    if plan.requeue_mode != "off" or plan.runs:
+    if plan.requeuing.is_on or plan.runs:
         _watch_attempts(plan)
     if plan.monitor:
         from hpcfit.runtime.monitor.listener import Recording
@@ -40,9 +40,9 @@ def add_listeners(plan: JobPlan) -> None:
 def _watch_attempts(plan: JobPlan) -> None:
     from hpcfit.runtime.requeue import attempts
 
-    if plan.requeue_mode == "restart":
+    if plan.requeuing.restarts:
         events.add(attempts.Restart())
-    if plan.requeue_mode != "off":
+    if plan.requeuing.is_on:
         attempts.watch_progress()
     if plan.first_run_alone and plan.runs:
         events.add(attempts.FirstBatch())

@@ -96,7 +96,7 @@ def _memory(plan: Plan) -> Iterator[Note]:
             "small-store",
             "info",
             f"Boost has {format_size(plan.memory.cache_bytes)} for decoded files, so most are "
-            "decoded as ever. Give it more `memory`, or stage the data on disk and not in RAM.",
+            "decoded each time. Give it more `memory`, or stage the data on disk and not in RAM.",
         )
     needed, available = sum(plan.memory.needs_bytes.values()), plan.memory.available_bytes
     if needed > available:
@@ -154,9 +154,9 @@ def _time(plan: Plan) -> Iterator[Note]:
         return
     text = f"The job is warned {format_time(plan.requeue_warning_seconds)} before its limit. "
     again = f"It is requeued up to {count(plan.job.max_requeues, 'time')}"
-    if plan.requeue == "lightning":
+    if plan.requeuing.saves_trainer:
         text += f"{again}, once Lightning has saved."
-    elif plan.requeue == "restart":
+    elif plan.requeuing.restarts:
         added = " ".join(map(spelling, plan.invocation.resume_args))
         text += f"{again}, and the command starts again{f' with {added}' if added else ''}. "
         text += "What it has not saved by itself is lost."

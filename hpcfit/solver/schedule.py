@@ -5,7 +5,7 @@ from hpcfit.core.units import slurm_time
 from hpcfit.model.job import Job
 from hpcfit.model.launchers import LAUNCHERS, NONE, SRUN, TORCHRUN, Launcher
 from hpcfit.model.node import Node
-from hpcfit.records.plan import RequeueMode
+from hpcfit.records.plan import REQUEUE_TRAITS, RequeueMode
 from hpcfit.records.variables import OF_A_RANK
 
 WARNING_SECONDS = 300
@@ -54,7 +54,7 @@ def launcher(node: Node, job: Job, ranks: int) -> Launcher:
     own = LAUNCHERS[job.launcher] if job.launcher else None
     if job.runs:  # A packed run is one process, which the slot runner starts.
         return NONE
-    if job.requeue == "lightning":
+    if REQUEUE_TRAITS[requeue_mode(job)].saves_trainer:
         if own and not own.task_per_rank:
             cause = "Lightning requeues only under the srun launcher"
             raise InputError(cause, "set `launcher: srun`, or leave it out", key="launcher")

@@ -81,9 +81,14 @@ def test_singularity_is_taken_where_there_is_no_apptainer(monkeypatch):
         ({"container_options": "--no-home -e"}, "-e would hide the job's ranks"),
         ({"container_runtime": "docker"}, "write apptainer or singularity or pyxis or edf"),
         ({"container_runtime": "pyxis"}, "only srun can start"),
-        ({"container_runtime": "edf", "container_binds": "/a"}, "the container's own file"),
         ({"srun": {"container-image": "a"}}, "container_runtime: pyxis"),
     ],
 )
 def test_what_cannot_work_is_refused(keys, words):
     assert words in run({"container": "a.sif"} | keys, expect=2).stderr
+
+
+def test_binds_are_refused_where_the_containers_file_has_them():
+    job = write("job.yaml", "{container: a, container_runtime: edf, container_binds: /a}")
+    refusal = hpcfit("script", "tamia", job, "--", "train.py", expect=2).stderr
+    assert "the container's own file" in refusal

@@ -129,7 +129,7 @@ def doubling(tmp_path, monkeypatch):
     fake = SimpleNamespace(monotonic=lambda: clock.now / 1e9)
     fake.thread_time_ns = fake.process_time_ns = lambda: clock.now
     monkeypatch.setattr(comparing, "time", fake)
-    monkeypatch.setattr(comparing, "_dice", random.Random(0))
+    monkeypatch.setattr(comparing, "_random", random.Random(0))
     monkeypatch.setattr(comparing, "_in_use", set())
 
     def double(number):

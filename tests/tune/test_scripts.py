@@ -64,12 +64,12 @@ def test_slow_storage_among_everything_else_that_a_script_does():
 
         class Logged(Items):
             def __getitem__(self, index):
-                with open("read", "a") as file:
+                with open(os.environ["HPCFIT_JOB_DIR"] + "/read", "a") as file:
                     file.write(f"{index}\\n")
                 return super().__getitem__(index)
 
         def save(*_):
-            open("saved", "w")
+            print("It has saved.", flush=True)
 
         print("the script's own output")
         atexit.register(save)
@@ -81,7 +81,7 @@ def test_slow_storage_among_everything_else_that_a_script_does():
             for batch in DataLoader(Items(60), 3, num_workers=1, persistent_workers=True):
                 time.sleep(0.001)
         next(iter(train))
-        open("read", "w")
+        open(os.environ["HPCFIT_JOB_DIR"] + "/read", "w")
         try:
             for batch in train:
                 step(0.04)
@@ -93,8 +93,8 @@ def test_slow_storage_among_everything_else_that_a_script_does():
     assert result["workers"] > result["cores"] == 1
     assert result["threads_per_worker"] == 1
     assert result["measured"]["batch_wall_time"] > 2 * result["measured"]["batch_cpu_time"]
-    assert not Path("saved").exists()
-    read = Path("read").read_text().split()
+    assert "It has saved" not in result["log"]
+    read = next(Path("hpcfit-jobs").rglob("read")).read_text().split()
     assert len(read) == len(set(read)) > 20
     before, _, after = result["log"].partition("the script's own output")
     assert "your files stay as they are" in before
@@ -132,13 +132,14 @@ def test_ranks_that_the_script_starts_itself_never_see_the_end():
                 for batch in DataLoader(Items(400), 4):
                     model(batch).sum().backward()
             finally:
-                open("saved", "w")
+                print("It has saved.", flush=True)
 
         torch.multiprocessing.start_processes(rank, nprocs=2, start_method="fork")
-        open("saved", "w")
+        print("It has saved.", flush=True)
     """)
-    assert tune("--launcher", "none", "--processes-per-node", 2)["training"]["samples"] == 800
-    assert not Path("saved").exists()
+    result = tune("--launcher", "none", "--processes-per-node", 2)
+    assert result["training"]["samples"] == 800
+    assert "It has saved" not in result["log"]
 
 
 @pytest.mark.torch
@@ -178,10 +179,10 @@ def test_a_wrapper_does_not_go_on_and_a_dataset_may_refuse_workers():
         for batch in DataLoader(OnlyHere(), batch_size=None):
             time.sleep(0.01)
     """)
-    result = tune(command=("bash", "-c", "python train.py; touch uploaded"))
+    result = tune(command=("bash", "-c", "python train.py; echo uploaded"))
     assert result["workers"] == 0
     assert {"trial-failed", "no-backward"} <= result["codes"]
-    assert not Path("uploaded").exists()
+    assert "uploaded" not in result["log"]
 
 
 @pytest.mark.torch

@@ -152,7 +152,7 @@ class FittedJob(SlurmJob[Any]):
         notice.
         """
         plan = PLAN.read(self.folder.plan)
-        requeues = plan is not None and plan.requeue_mode != "off"
+        requeues = plan is not None and plan.requeuing.is_on
         return requeues and self.folder.ending(element) == "COMPLETED"
 
     def waiting(self) -> JobRow | None:

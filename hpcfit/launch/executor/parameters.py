@@ -21,7 +21,7 @@ def executor_parameters(plan: Plan) -> dict[str, Any]:
     needs_own_script = {
         "runs": job.runs,
         "container": job.container,
-        "requeue": plan.requeue in ("should_stop", "restart"),
+        "requeue": plan.requeuing.is_on and not plan.requeuing.saves_trainer,
         "data.preload": plan.preload.mode != "off",
     }
     for key in (key for key, used in needs_own_script.items() if used):
@@ -33,7 +33,7 @@ def executor_parameters(plan: Plan) -> dict[str, Any]:
     for own in ("time", "output", "open-mode"):
         directives.pop(own, None)
     # Under submitit, the signal must go to Lightning and not to the batch shell.
-    if plan.requeue == "lightning":
+    if plan.requeuing.saves_trainer:
         directives["signal"] = str(directives["signal"]).removeprefix("B:")
     parameters: dict[str, Any] = {name: int(directives.pop(name)) for name in _NUMBERS}
     parameters |= {name: directives.pop(name) for name in _TEXTS.split() if name in directives}

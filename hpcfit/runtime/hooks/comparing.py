@@ -24,7 +24,9 @@ COMPARING_SHARE = 0.01
 _SECONDS_BETWEEN_LOOKS = 5
 _QUICK_NS = 250_000_000
 _NOT_SERVED = object()
-_dice = random.SystemRandom()  # This has no state that a training could seed or a fork could copy.
+_random = (
+    random.SystemRandom()
+)  # This has no state that a training could seed or a fork could copy.
 _in_use: set[str] = set()
 
 
@@ -140,7 +142,7 @@ class _CheckedKernel:
         now = time.process_time_ns()  # This clock restarts from 0 in a forked worker.
         elapsed = now - self._last_call_ns if now > self._last_call_ns else now
         self._last_call_ns = now
-        return _dice.random() * self._library_ns <= COMPARING_SHARE / len(_in_use) * elapsed
+        return _random.random() * self._library_ns <= COMPARING_SHARE / len(_in_use) * elapsed
 
     def _compare_real_call(self, call: Call) -> tuple[Any, int]:
         """Return the library's result, and the extra nanoseconds that the comparison cost."""

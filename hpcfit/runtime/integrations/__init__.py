@@ -38,7 +38,7 @@ def _always(plan: JobPlan) -> bool:
 
 
 def _times_steps(plan: JobPlan) -> bool:
-    return bool(plan.tuning or plan.monitor or plan.requeue_mode != "off" or plan.boost)
+    return bool(plan.tuning or plan.monitor or plan.requeuing.is_on or plan.boost)
 
 
 def watches_writes(plan: JobPlan) -> bool:
@@ -107,9 +107,9 @@ HOOKS = (
     Hook("numba.threads", ("numba",), "numba:lift_cap", NUMBA, _always, early=True),
     Hook("numba.threads", ("numba.np.ufunc.parallel",), "numba:adapt", NUMBA, _always),
     Hook("lightning.requeue", ("lightning.pytorch", "pytorch_lightning"), "lightning:adapt",
-         Releases("Lightning", "2.6", "2.6"), lambda plan: plan.requeue_mode == "lightning"),
+         Releases("Lightning", "2.6", "2.6"), lambda plan: plan.requeuing.saves_trainer),
     Hook("nnunet.requeue", ("nnunetv2.training.nnUNetTrainer.nnUNetTrainer",), "nnunet:adapt",
-         Releases("nnU-Net", "2.5", "2.8"), lambda plan: plan.requeue_mode != "off" or plan.runs),
+         Releases("nnU-Net", "2.5", "2.8"), lambda plan: plan.requeuing.is_on or plan.runs),
     Hook("torch.save", ("torch.serialization",),
          "torch.saving:adapt", PUBLIC_TORCH, watches_writes),
     # These hooks belong to boost's `decode` part.

@@ -23,7 +23,7 @@ def adapt(utils: ModuleType, hook: InstalledHook) -> None:
 
     @replacing(utils, "run_job")
     def run_job(*args: Any, **kwargs: Any) -> Any:
-        one_launch = bool(plan.runs or plan.requeue_mode != "off" or plan.tuning)
+        one_launch = bool(plan.runs or plan.requeuing.is_on or plan.tuning)
         if one_launch or "SLURM_ARRAY_TASK_ID" in os.environ:
             try:
                 _set_apart(kwargs["config"], kwargs["job_dir_key"], one_launch)

@@ -55,7 +55,7 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
     @replacing(trainer_class, "on_epoch_start")
     def on_epoch_start(self: Any, *args: Any, **kwargs: Any) -> Any:
         unsaved = self.current_epoch > first_epoch and self.current_epoch % self.save_every
-        if unsaved and plan.requeue_mode != "off":
+        if unsaved and plan.requeuing.is_on:
             try:
                 _save_latest(self)
             except Exception as error:

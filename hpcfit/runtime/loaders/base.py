@@ -100,8 +100,11 @@ def _wait_for_gpus() -> None:
     """
     if (cuda := sys.modules.get("torch.cuda")) and cuda.is_initialized():
         with guarded("the GPU"):
-            for device in filter(cuda.memory_reserved, range(cuda.device_count())):
+            used = list(filter(cuda.memory_reserved, range(cuda.device_count())))
+            for device in used:
                 cuda.synchronize(device)
+            if not used:  # An allocator of the script's own reserves nothing that torch counts.
+                cuda.synchronize()
 
 
 class Loader:

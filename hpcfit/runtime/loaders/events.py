@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from hpcfit.core.notes import warn
 from hpcfit.core.steps import Step
+from hpcfit.runtime.hooks.log import say_once
 from hpcfit.runtime.hooks.strict import raise_if_strict
 
 if TYPE_CHECKING:
@@ -98,7 +98,4 @@ def guarded(what: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise_if_strict(error)
-        _warn_once(f"{what} is not watched: {error!r}")
-
-
-_warn_once = cache(warn)
+        say_once(f"{what} is not watched: {error!r}", how=warn)

@@ -1,12 +1,12 @@
 """Comparing the training's loaders with the plan."""
 
-import functools
 import weakref
 
 from hpcfit.core.notes import warn
 from hpcfit.core.words import count
 from hpcfit.records.plan import JobPlan, WorkersSource
 from hpcfit.runtime import context, loaders
+from hpcfit.runtime.hooks.log import say_once
 from hpcfit.runtime.loaders.base import BatchStream, Loader
 from hpcfit.runtime.loaders.events import Listener
 
@@ -27,12 +27,6 @@ def workers_source(loader: Loader, plan: JobPlan) -> WorkersSource:
     return "command" if plan.passes_workers else "script"
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    if context.rank() == 0:
-        warn(message)
-
-
 class WorkersCheck(Listener):
     purpose = "checking the number of workers"
 
@@ -50,9 +44,10 @@ class WorkersCheck(Listener):
             fix = f"pass {number} to the script or use hpcfit.loader_kwargs()"
             fixed = stream.loader.why_workers_are_fixed(self.plan.workers_are_safe)
             fix += "" if fixed or self.plan.override_workers else ", or add --override-workers"
-            _warn_once(
+            say_once(
                 f"a DataLoader has {count(own, 'worker')}, and the plan "
                 f"has {planned}, so the GPU may wait for data; {fix}",
+                how=warn,
             )
         self.streams.add(stream)
 
@@ -64,7 +59,8 @@ class WorkersCheck(Listener):
         loading = (each for each in self.streams if each is stream or each.is_loading())
         busy = sorted((each.loader.traits.workers for each in loading), reverse=True)
         if sum(busy) > max(planned, cores):
-            _warn_once(
+            say_once(
                 f"DataLoaders run {' + '.join(map(str, busy))} workers at once on "
                 f"{count(cores, 'core')}; the plan has {planned} for all of them",
+                how=warn,
             )

@@ -51,7 +51,7 @@ class Slots:
         self.begun = {*(sweep.begun or ()), *self.statuses}
         self.first_job = JobFolder(sweep.first_job or folder.path)
         self.head_start = plan.first_run_alone
-        self.restarts = plan.requeue_mode == "restart"
+        self.restarts = plan.requeuing.restarts
         self.waiting = deque(index for index in self.indices if self.state(index) not in _FINISHED)
         self.bindings, shortfalls = bind_processes(plan, job_cpus(), os.environ)
         for shortfall in shortfalls:

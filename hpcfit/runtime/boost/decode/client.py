@@ -10,7 +10,7 @@ from hpcfit.node_memory.store.entries import DecodedStore
 from hpcfit.node_memory.store.records import Decoded
 from hpcfit.runtime.hooks.log import say_once
 
-_RETRY_SECONDS = _TEND_SECONDS = 1.0
+_RETRY_SECONDS = _POLL_SECONDS = 1.0
 
 
 class StoreClient:
@@ -22,14 +22,14 @@ class StoreClient:
     def __init__(self, folder: str, budget_bytes: int) -> None:
         self.store = DecodedStore(folder, budget_bytes)
         self._created = False
-        self._next_try = self._next_tending = 0.0
+        self._next_try = self._next_poll = 0.0
 
     def poll(self) -> None:
         """Keep the store's guard running and report released memory. Call it before every read."""
         self._create()
-        if (now := time.monotonic()) < self._next_tending:
+        if (now := time.monotonic()) < self._next_poll:
             return
-        self._next_tending = now + _TEND_SECONDS
+        self._next_poll = now + _POLL_SECONDS
         found = self.store.statistics()
         if found.stored_bytes:  # The store's guard may have ended with the run that started it.
             guard.start_unless_running(self.store.folder)
