@@ -71,7 +71,8 @@ def _fit(job: Job, allocation: Allocation, held_bytes: int) -> Fit:
 
 def _explain(fitted: Fit, kept: dict[str, str]) -> None:
     in_job = fitted.in_job
-    share = f"{count(in_job.processes_per_node, 'process')} with {count(in_job.cores_per_process, 'core')}"
+    share = count(in_job.processes_per_node, "process")
+    share += f" with {count(in_job.cores_per_process, 'core')}"
     text = f"env: {count(in_job.gpus_per_node, 'GPU')} and {share} on a node, "
     text += f"workers {in_job.workers}, threads {in_job.threads_per_worker}"
     say(text + "".join(f"; kept {name}={value}" for name, value in kept.items()))

@@ -97,12 +97,17 @@ def _see_to_descendants(spared: set[psutil.Process], may_go_on: bool) -> None:
     def left() -> list[psutil.Process]:
         return [each for each in psutil.Process().children(recursive=True) if each not in spared]
 
-    _end([each for each in left() if proc.command_line(each.pid)[1::2] == ["-E", "monitor"]])
+    _end([each for each in left() if _is_own_helper(proc.command_line(each.pid))])
     if running := psutil.wait_procs(left(), timeout=_SETTLING_SECONDS)[1]:
         fate = "leaves running" if may_go_on else "ends"
         say(f"{fate} what the command has left in the background: {proc.named(running[0].pid)}")
     for _ in () if may_go_on else range(2):
         _end(left())
+
+
+def _is_own_helper(words: list[str]) -> bool:
+    """Recognise the node's monitor, and the guard of the store of decoded files."""
+    return words[1::2] == ["-E", "monitor"] or "from hpcfit.node_memory" in "".join(words[3:4])
 
 
 def _end(processes: list[psutil.Process]) -> None:

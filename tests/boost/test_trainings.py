@@ -183,3 +183,12 @@ def test_what_fills_a_cache_is_not_stored_again():
     filled, later = told(run(file).stdout)
     assert filled["entries"] <= 8  # The cache tries a few samples before it begins.
     assert later["hits"] + later["misses"] > 60 and later["entries"] == filled["entries"] + 1
+
+
+@pytest.mark.parametrize("options", [[], ["--runs", 2]])
+def test_the_stores_guard_is_not_taken_for_the_trainings_background_work(options):
+    write_photos(1)
+    file = script("from PIL import Image; Image.open('0.jpg').load(); tell()")
+    done = hpcfit("run", "--boost=decode", *options, "--", file, env=storing_everything())
+    assert told(done.stdout + run_logs())[0]["stored_bytes"]
+    assert " running" not in done.stderr and "background" not in done.stderr

@@ -49,7 +49,7 @@ def test_the_parts_work_together(slurm, monkeypatch):
         assert set(re.findall(r"^epoch \d+ (.*)", text, re.MULTILINE)) == {"yes True"}
         assert text.count("epoch 0 ") == 2 and "Traceback" not in text, text
     said = set(re.findall(r"boost (\w+):", "".join(map(text_of, logs))))
-    assert said == {"decode", "allocator", "workers"}
+    assert said == {"decode", "allocator", "kernels"}
     report = json.loads(hpcfit("report", "--json").stdout)
     assert [run["state"] for run in report["runs"]] == ["succeeded"] * 2
     assert report["boost"]["decode"]["hits"] > report["boost"]["decode"]["misses"] >= 24

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from typing import Any
 
 from hpcfit.core.cgroups import usable_memory
 from hpcfit.core.units import GIB
@@ -35,7 +36,9 @@ def start_unless_running(folder: str) -> None:
         # Otherwise a reader of the job's output would wait for the guard to exit.
         silent = subprocess.DEVNULL
         command = ["/bin/sh", "-c", _DETACH, "sh", *python]
-        subprocess.run(command, stdin=lock, stdout=silent, stderr=silent, cwd="/", check=True)
+        streams: dict[str, Any] = {"stdin": lock, "stdout": silent, "stderr": silent}
+        # In a session of its own, it is not taken for a packed run's background work.
+        subprocess.run(command, cwd="/", check=True, start_new_session=True, **streams)
     finally:
         os.close(lock)
 
