@@ -1,6 +1,7 @@
 """A sample as a skeleton, which samples of one form share, and the bytes that are its own.
 
-docs/cache-format.md describes both. numpy, torch and Pillow are never imported here: a sample that
+docs/development/cache-format.md describes both.
+numpy, torch and Pillow are never imported here: a sample that
 holds their types has loaded them already.
 """
 

@@ -1,5 +1,6 @@
-"""Where things are in a cache file, and reading one. docs/cache-format.md describes the format.
+"""Where things are in a cache file, and reading one.
 
+docs/development/cache-format.md describes the format.
 The file only grows. A chunk of samples counts once its flag is set, which is written last, and
 its table follows its records: so a chunk whose table is inside the file is whole.
 """

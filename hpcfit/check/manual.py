@@ -1,4 +1,4 @@
-"""Rewrite the rules in the manual: python -m hpcfit.check.manual docs/check.md"""
+"""Rewrite the rules in the manual: python -m hpcfit.check.manual docs/reference/check.md"""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import get_args
 from hpcfit.check.rules import RULES
 from hpcfit.check.rules.rule import Level
 
-MARK = "<!-- The rest is written by: python -m hpcfit.check.manual docs/check.md -->\n"
+MARK = "<!-- The rest is written by: python -m hpcfit.check.manual docs/reference/check.md -->\n"
 
 
 def refreshed(page: str) -> str:

@@ -13,7 +13,7 @@ import hpcfit
 
 
 def write_format_1(texts, epochs=None):
-    """Write pairs of short strings as docs/cache-format.md says, one per chunk."""
+    """Write pairs of short strings as docs/development/cache-format.md says, one per chunk."""
     slots = len(texts)
     digest = hashlib.sha256(json.dumps(["old", slots // (epochs or 1), epochs]).encode()).digest()
     skeleton, start = b'["tuple",[["str"],["str"]]]', 80 + 9 * slots

@@ -11,7 +11,7 @@ from support import ROOT, hpcfit, write
 
 from hpcfit.check.manual import refreshed
 
-PAGE = (ROOT / "docs/check.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/check.md").read_text(encoding="utf-8")
 FAULTY = """#!/bin/bash
 #SBATCH --cpus-per-task=48 --gpus-per-node=4
 export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
@@ -20,7 +20,7 @@ torchrun --standalone --nproc-per-node=4 train.py --num-workers 12
 
 
 def test_the_manual_lists_the_rules_as_they_are():
-    assert refreshed(PAGE) == PAGE, "run: python -m hpcfit.check.manual docs/check.md"
+    assert refreshed(PAGE) == PAGE, "run: python -m hpcfit.check.manual docs/reference/check.md"
 
 
 def test_the_output_is_that_of_the_manual():

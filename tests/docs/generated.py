@@ -70,11 +70,11 @@ def hooks():
         others = "By source" if by_source else "Left alone" if checked else "Hooked"
         rows.setdefault(f"{library} {span} | {others}", {})[f"`{hook.name}`"] = None
     table = "".join(f"| {', '.join(names)} | {rest} |\n" for rest, names in rows.items())
-    prose = (ROOT / "docs/hooks.md").read_text().partition(heading)[0]
+    prose = (ROOT / "docs/reference/hooks.md").read_text().partition(heading)[0]
     return f"{prose}{heading}|---|---|---|\n{table}"
 
 
-PAGES = {"docs/reference.md": reference, "docs/hooks.md": hooks, "README.md": readme}
+PAGES = {"docs/reference/keys.md": reference, "docs/reference/hooks.md": hooks, "README.md": readme}
 
 if __name__ == "__main__":
     for page, make in PAGES.items():

@@ -11,7 +11,7 @@ from support import EXAMPLES, ROOT, hpcfit, write
 from hpcfit import Job, Node
 from hpcfit.cli.main import main
 
-DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(*languages):
@@ -79,4 +79,6 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
                     re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
                 ]
                 assert anchor in slugs, f"{page.name}: {target}#{anchor}"
-    assert not [page.name for page in DOCS[1:] if f"(docs/{page.name})" not in DOCS[0].read_text()]
+    assert not [
+        page.name for page in DOCS[1:] if f"({page.relative_to(ROOT)})" not in DOCS[0].read_text()
+    ]

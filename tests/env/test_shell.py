@@ -16,7 +16,7 @@ from support import PROBE, ROOT, eventually, hpcfit, seen, write
 
 from hpcfit.core.threads import POOLS
 
-MANUAL = (ROOT / "docs/own-script.md").read_text()
+MANUAL = (ROOT / "docs/reference/own-script.md").read_text()
 HOSTILE = "it's $(touch ran) `touch ran` \"\\ \n\t*é"
 
 

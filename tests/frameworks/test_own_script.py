@@ -51,7 +51,7 @@ def test_a_launcher_on_each_node(launcher, current_slurm, monkeypatch):
 def test_hydras_submitit_launcher(current_slurm):
     prepare()
     [config] = re.findall(
-        r"```text\n(.*?)```", (ROOT / "docs/own-script.md").read_text(), re.DOTALL
+        r"```text\n(.*?)```", (ROOT / "docs/reference/own-script.md").read_text(), re.DOTALL
     )
     config = config.replace("--boost", "--boost --data pictures")
     write("config.yaml", config.replace("setup: [", f"setup: ['{MASTER}', ") + "label: none\n")

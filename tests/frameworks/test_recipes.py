@@ -1,4 +1,4 @@
-"""The options of each recipe in docs/frameworks.md, with boost, on the real Slurm."""
+"""The options of each recipe in docs/guides/frameworks.md, with boost, on the real Slurm."""
 
 import json
 import re
@@ -21,7 +21,7 @@ STAND_INS = {
 RECIPES = dict(
     re.findall(
         r"^## (.*)\n\n```bash\nhpcfit submit tamia (.*?) -- ",
-        (ROOT / "docs/frameworks.md").read_text(),
+        (ROOT / "docs/guides/frameworks.md").read_text(),
         re.MULTILINE,
     )
 )

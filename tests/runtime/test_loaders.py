@@ -36,7 +36,8 @@ torch.manual_seed(1), random.seed(1), numpy.random.seed(1)
 found = {}
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
-    warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # See docs/limits.md.
+    # See docs/reference/limits.md.
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded")
     for kind, workers in ((DataLoader, 0), (DataLoader, 2), (Unhashable, 0)):
         loader = kind(Noisy(), 2, shuffle=True, num_workers=workers, pin_memory=True)
         batches = iter(loader)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, eventually, text_of, write
 
-TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text()
+TUTORIAL = (ROOT / "docs/start/tutorial.md").read_text()
 OLD = "#!/bin/bash\n#SBATCH -c 48 --gres=gpu:4\nsrun -c 48 python train.py --num-workers 96\n"
 TRAINING = """
 import argparse, os, pathlib, time, torch, hpcfit
