@@ -25,7 +25,8 @@ def test_the_manual_lists_the_rules_as_they_are():
 
 def test_the_output_is_that_of_the_manual():
     write("job.sbatch", FAULTY)
-    shown = re.search(r"\$ hpcfit check job.sbatch\n(.*?)```", PAGE, re.DOTALL)[1]
+    guide = (ROOT / "docs/guides/check-a-script.md").read_text(encoding="utf-8")
+    shown = re.search(r"\$ hpcfit check job.sbatch\n(.*?)```", guide, re.DOTALL)[1]
     assert hpcfit("check", "job.sbatch", expect=1).stdout.strip() == shown.strip()
 
 
