@@ -129,7 +129,7 @@ def hooks():
         by_source = hook.name.startswith(("batchgeneratorsv2", "acvl_utils"))
         others = "By source" if by_source else "Left alone" if checked else "Hooked"
         rows.setdefault(f"{library} {span} | {others}", {})[f"`{hook.name}`"] = None
-    table = "".join(f"| {', '.join(names)} | {rest} |\n" for rest, names in rows.items())
+    table = "".join(f"| {name} | {rest} |\n" for rest, names in rows.items() for name in names)
     prose = (ROOT / "docs/reference/hooks.md").read_text().partition(heading)[0]
     return f"{prose}{heading}|---|---|---|\n{table}"
 
