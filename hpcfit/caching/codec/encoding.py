@@ -1,6 +1,7 @@
 """Encodes a sample as a skeleton, which describes its structure, and the bytes of its values.
 
-Samples with the same structure share a skeleton. docs/cache-format.md describes both parts. numpy,
+Samples with the same structure share a skeleton. docs/development/cache-format.md describes both
+parts. numpy,
 torch and Pillow are never imported here: a sample that holds their types has loaded them already.
 """
 
