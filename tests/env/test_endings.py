@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from boost.jobs import storing_everything, write_photos
 from env.scripts import TWO_HOSTS, finish, left_by, log_of, report, sbatch, shell
 from support import PROBE, eventually, hpcfit, lab_node, seen, text_of, write
 
@@ -238,3 +239,12 @@ def test_a_job_that_is_submitted_from_another_has_none_of_its_variables(slurm, p
     own = eventually(lambda: text_of("own.txt"))
     assert "\nHPCFIT_DATA=" not in own and "_HPCFIT_SCRIPT_LIMITS" not in own
     assert "OPENBLAS_NUM_THREADS=" in own.partition("\n_HPCFIT_LIMITS=")[2].partition("\n")[0]
+
+
+def test_boosts_guard_does_not_keep_the_copy_alive():
+    write_photos(1)
+    line = 'eval "$(hpcfit env --boost=decode --data data)"; echo "$_HPCFIT_NODE_DIR"'
+    read = "from PIL import Image; Image.open('0.jpg').load()"
+    body = f'{line}; python -c "{read}"; test -e "$_HPCFIT_NODE_DIR"/decoded-*/guard'
+    folder = Path(shell(body, env=storing_everything()).stdout.strip())
+    eventually(lambda: not folder.exists(), 30)

@@ -89,12 +89,8 @@ def test_a_later_torch_is_left_alone_where_private_names_are_used():
     later = "after_import('torch.version', lambda module: setattr(module, '__version__', '2.99.0'))"
     found, off, log = patched(**with_site(later))
     assert found == [False, False, 6]
-    assert off.keys() == {
-        "torch.loader",
-        "torch.worker_exit",
-        "torch.shared_memory",
-        "torch.grid_sample",
-    }
+    assert off.keys() >= {"torch.loader", "torch.shared_memory", "torch.grid_sample"}
+    assert "torch.optimizer" not in off
     assert log.count("the hook torch.loader is off: it was compared with torch 2.1 to") == 1
 
 

@@ -14,6 +14,7 @@ from hpcfit.core.cgroups import usable_memory
 from hpcfit.core.units import GIB
 from hpcfit.node_memory.store import shards
 from hpcfit.node_memory.store.headroom import headrooms
+from hpcfit.records import variables
 
 LOCK = "guard"
 # The guard checks again before a training that allocates this fast could use up the free memory.
@@ -37,8 +38,10 @@ def start_unless_running(folder: str) -> None:
         silent = subprocess.DEVNULL
         command = ["/bin/sh", "-c", _DETACH, "sh", *python]
         streams: dict[str, Any] = {"stdin": lock, "stdout": silent, "stderr": silent}
-        # In a session of its own, it is not taken for a packed run's background work.
-        subprocess.run(command, cwd="/", check=True, start_new_session=True, **streams)
+        # In the training's session, or with this variable, it would count as the training's
+        # background work, and keep alive the very folder whose end it waits for.
+        env = {name: value for name, value in os.environ.items() if name != variables.NODE_DIR}
+        subprocess.run(command, cwd="/", env=env, check=True, start_new_session=True, **streams)
     finally:
         os.close(lock)
 
