@@ -55,13 +55,14 @@ def test_lightning_under_hydra_goes_on_where_it_stopped(slurm, data, shape):
         assert re.findall(r"^step (\d+)", log, re.M) == [str(step) for step in range(120)]
         assert log.count("trained to the end") == 1
         assert "start over" not in log
-    assert not list(Path().glob("hpc_ckpt*"))  # Any later training here would start from that.
+    assert not list(Path().rglob("hpc_ckpt*"))  # Any later training here would start from that.
 
 
 def test_a_lightning_job_does_not_start_from_another_jobs_checkpoint(slurm, data):
     write("hpc_ckpt_1.ckpt", "Loading this would fail.")
     write("job.yaml", "{name: job, requeue: lightning, workers: 0, gpus_per_node: 1}")
     command = "train_lightning.py", f"+images={data}/images", "+workers=0", "+epochs=1"
+    command += ("hydra.run.dir=.",)  # That is the Trainer's folder.
     log = hpcfit("submit", lab_node(), "job.yaml", "--wait", "--", *command).stderr
     assert "hpc_ckpt_1.ckpt is another job's" in log and "step 0" in log
 

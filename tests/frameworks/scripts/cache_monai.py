@@ -33,6 +33,7 @@ def main(root):
     shutil.copytree(root / "job1", root / "job2")
 
     draws = []
+    os.environ["_HPCFIT_DATA_SOURCE"] = str(root / "job1")
     for job in ("job1", "job2"):
         os.environ["HPCFIT_DATA"] = str(root / job)
         plain = volumes(root / job)
