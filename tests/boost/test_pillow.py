@@ -16,6 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, _webp
 
+from hpcfit.runtime.hooks.hook import release_of
+
 MODES = {
     "JPEG": ["L", "RGB", "CMYK"],
     "PNG": ["1", "L", "LA", "P", "RGB", "RGBA", "I;16"],
@@ -29,6 +31,7 @@ OPTIONS = {
     "WEBP": {"lossless": st.booleans()},
 }
 WAYS = st.sampled_from(["path", "settled path", "file", "unbuffered", "bytes", "tar"])
+KEEPS_TIFF = release_of(Image.__version__) >= [10, 4]
 PHOTO = encoded(picture("RGB", (64, 48), 0), "JPEG")
 
 
@@ -37,9 +40,9 @@ def boost():
     hooked = [
         (Image, "_getdecoder"),
         (ImageFile.ImageFile, "load"),
-        (TiffImagePlugin.TiffImageFile, "_load_libtiff"),
         (_webp, "WebPAnimDecoder"),
     ]
+    hooked += [(TiffImagePlugin.TiffImageFile, "_load_libtiff")] if KEEPS_TIFF else []
     return Boost(["PIL.ImageFile", "PIL.TiffImagePlugin", "PIL.WebPImagePlugin"], hooked)
 
 

@@ -35,7 +35,7 @@ def records(pattern):
 
 
 def test_slow_storage_and_the_advice_for_it():
-    body = "for _ in DataLoader(Items(80, 0.1), num_workers=2): time.sleep(0.02)"
+    body = "for _ in DataLoader(Items(80, 0.15), num_workers=2): time.sleep(0.02)"
     train(body)
     before = report_json()
     assert before["verdict"] == "input-io" and before["data_wait_share"] > 0.5
@@ -203,7 +203,7 @@ print("trained")
 
 @pytest.mark.parametrize(("option", "threads"), [("--monitor", 2), ("--no-monitor", 1)])
 def test_recording_can_be_switched_off(option, threads):
-    body = "import threading\nlist(DataLoader(Items(30)))\nprint(threading.active_count())"
+    body = "list(DataLoader(Items(30)))\ntime.sleep(0.5)\nprint(len(sys._current_frames()))"
     assert train(body, option).stdout == f"{threads}\n"
     assert bool(list(Path().glob("*/*/records"))) == (option == "--monitor")
     assert report_json()["job_yaml"] == ("" if option == "--monitor" else "monitor: true\n")

@@ -41,7 +41,7 @@ hpcfit_task() { # Each task starts here, and fills in what only it knows.
         ln -sfT data "$hpcfit_dir/$(basename "$(realpath -s "$_HPCFIT_DATA_SOURCE")")"; }
     exec "$@"
 }
-export -f hpcfit_folder hpcfit_stage hpcfit_task
+export -f hpcfit_on_term hpcfit_folder hpcfit_stage hpcfit_task
 srun --cpus-per-task=48 --cpu-bind=none --kill-on-bad-exit=1 --export=ALL ${_HPCFIT_TASK:+bash "$_HPCFIT_TASK"} \
     bash -c 'hpcfit_folder hpcfit_task "$@"' task \
     "$_HPCFIT_PYTHON" -E "$_HPCFIT_LIB" slots \

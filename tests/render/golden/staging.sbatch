@@ -26,6 +26,16 @@ export OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 BLIS_NUM_THREA
     POLARS_MAX_THREADS=1 ARROW_IO_THREADS=1 BLOSC_NTHREADS=1 TOKENIZERS_PARALLELISM=false \
     TORCHINDUCTOR_COMPILE_THREADS=12 nnUNet_n_proc_DA=11 HPCFIT_WORKERS=11 HPCFIT_THREADS=1 PYTHONUNBUFFERED=1
 
+hpcfit_on_term() { # What SIGTERM does in the function below.
+    if hpcfit_in_grace && [[ -e $hpcfit_dir/ready ]]; then # A preempted job keeps its folder.
+        kill $!
+        return 0
+    fi
+    trap : TERM HUP
+    [[ -e $hpcfit_dir/ready ]] || pkill -P $! # The copying is still under way.
+    kill $! 2>/dev/null
+    timeout 5 tail -s 0.1 --pid=$! -f /dev/null || { hpcfit_keep 143 18; hpcfit_remove; }
+}
 hpcfit_folder() { # Runs a command with a private folder, which the node's tasks share and the last removes.
     hpcfit_dir=/dev/shm/hpcfit-$UID@$(uname -n)@$_HPCFIT_TAG.$SLURMD_NODENAME.data
     (umask 077 && mkdir -p "$hpcfit_dir") && [[ -O $hpcfit_dir ]] && exec 9>>"$hpcfit_dir/lock" && flock -s 9 &&
@@ -36,16 +46,6 @@ hpcfit_folder() { # Runs a command with a private folder, which the node's tasks
         [[ ! -e $hpcfit_dir/ready ]] || (cd "$hpcfit_dir/data" && find . ! -type d -cnewer ../ready \
             -exec mkdir -p "$HPCFIT_JOB_DIR/written-to-data" \; \
             -exec cp -Pv --parents --backup=numbered -t "$HPCFIT_JOB_DIR/written-to-data" {} + >&2)
-    }
-    hpcfit_on_term() {
-        if hpcfit_in_grace && [[ -e $hpcfit_dir/ready ]]; then # A preempted job keeps its folder.
-            kill $!
-            return 0
-        fi
-        trap : TERM HUP
-        [[ -e $hpcfit_dir/ready ]] || pkill -P $! # The copying is still under way.
-        kill $! 2>/dev/null
-        timeout 5 tail -s 0.1 --pid=$! -f /dev/null || { hpcfit_keep 143 18; hpcfit_remove; }
     }
     trap hpcfit_on_term TERM HUP; trap 'kill -USR1 $!' USR1; trap 'kill -USR2 $!' USR2; trap : INT
     (trap - INT QUIT && "$@") <&0 &
@@ -76,7 +76,7 @@ hpcfit_task() { # Each task starts here, and fills in what only it knows.
     set -- "${@//'{data}'/"${HPCFIT_DATA?}"}"
     exec "$@"
 }
-export -f hpcfit_folder hpcfit_stage hpcfit_in_grace hpcfit_task
+export -f hpcfit_on_term hpcfit_folder hpcfit_stage hpcfit_in_grace hpcfit_task
 srun --cpus-per-task=48 --cpu-bind=none --kill-on-bad-exit=1 --export=ALL ${_HPCFIT_TASK:+bash "$_HPCFIT_TASK"} \
     bash -c 'hpcfit_folder hpcfit_task "$@"' task \
     python -m torch.distributed.run --nproc-per-node=4 --standalone --local-addr=127.0.0.1 -- \
