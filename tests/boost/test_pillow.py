@@ -97,6 +97,8 @@ def test_sound_files_are_hits_and_the_same(boost, content, way):
     read = reading(boost, content, way)
     if way == "tar" and isinstance(outcome(read)[0], Raised):
         boost.compare(read)  # Pillow cannot read every TIFF from there.
+    elif content.startswith((b"II", b"MM")) and not KEEPS_TIFF:
+        boost.compare(read)
     else:
         boost.assert_hit(read, by_status=way == "settled path")
 
@@ -150,7 +152,8 @@ def test_frames_in_any_order(boost, kind, order):
             return [(image.seek(frame), seen(image)) for frame in order]
 
     result, hit = boost.compare(read)
-    assert hit == (kind in ("MPO", "TIFF")) and not (hit and isinstance(result, Raised))
+    assert not (hit and isinstance(result, Raised))
+    assert hit == (kind in ("MPO", "TIFF")) or not KEEPS_TIFF  # Old releases keep fewer.
 
 
 def chunk(name, data):
