@@ -49,7 +49,7 @@ def _summary(findings: "list[Finding]", scripts: int) -> str:
 
 def _change(path: str, source: str, cluster: "Cluster", *, write: bool, add_env: bool) -> str:
     """Make the fixes or show them, and return what the file then holds."""
-    from hpcfit.check.env_line import with_env_line
+    from hpcfit.check.env_line import old_python, with_env_line
     from hpcfit.check.fixes import diff, fixed
     from hpcfit.check.source import encode, write_source
 
@@ -58,6 +58,11 @@ def _change(path: str, source: str, cluster: "Cluster", *, write: bool, add_env:
         changed = with_env_line(changed, cluster) if add_env else changed
     except InputError as error:
         warn(f"{path}: {error}")
+    if add_env and (release := old_python(changed, cluster)):
+        warn(
+            f"{path}: the training runs on Python {release}, so `hpcfit env` gives it thread "
+            "limits but no pinning and no report. Those need Python 3.10 or newer"
+        )
     if not write:
         click.echo(encode(diff(path, source, changed)), nl=False)
     elif changed != source:

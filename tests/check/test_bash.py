@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from check.linting import codes
 
 from hpcfit.check.bash.text import MARKER
 from hpcfit.check.sbatch.reading import Cluster, read_script
@@ -81,3 +82,40 @@ def test_arguments_are_those_of_bash(snippet, tmp_path, monkeypatch):
 def test_what_cannot_be_known_is_not_guessed(setting):
     call = read_script(f"#SBATCH -c 2\n{setting}\nshow $n\n", Cluster()).calls[-1]
     assert MARKER.fullmatch(call.words[1].text)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "python t.py",
+        "python t.py\necho done",
+        "python t.py\nexit",
+        "python t.py\nexit 0",
+        "python t.py || exit 1\ndate",
+        "python t.py && echo done",
+        "python t.py | cat",
+        "python t.py | cat || exit 1",
+        "echo y | python t.py",
+        "set -euo pipefail\npython t.py | cat\ndate",
+        "set -o errexit\npython t.py\ndate",
+        "set -e\nset +e\npython t.py\ndate",
+        "set -o pipefail\npython t.py | cat",
+        "set -o pipefail\npython t.py | cat\ndate",
+        "if ! python t.py; then exit 1; fi\ndate",
+        "if [ -d . ]; then python t.py; else date; fi",
+        "exec python t.py\ndate",
+        "main() { set -e; python t.py; date; }\nmain\ndate",
+        "main() { python t.py; date; }\nmain",
+        "set -e\nbash -c 'python t.py; date'",
+        "bash -ec 'python t.py; date'",
+        "bash -o pipefail -c 'python t.py | cat'",
+        "trap date EXIT\npython t.py",
+        "trap 'exit 1' ERR\npython t.py\ndate",
+    ],
+)
+def test_a_failure_is_called_hidden_when_bash_hides_it(body, tmp_path, monkeypatch):
+    (tmp_path / "python").write_text("#!/bin/sh\nexit 3\n")
+    (tmp_path / "python").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    hidden = subprocess.run(["bash", "-c", body], capture_output=True).returncode == 0
+    assert codes(f"#!/bin/bash\n#SBATCH -c 2\n{body}\n") == ["failure-hidden"] * hidden

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from check.linting import FULL, HALF, ONE, RUN, STATIC, TWO, codes, findings, script, spelt
+from check.linting import FULL, HALF, ONE, RUN, STATIC, TASKS, TWO, codes, findings, script, spelt
 from support import hpcfit, write
 
 from hpcfit.check.fixes import fixed
@@ -44,7 +44,7 @@ FOLLOWED = [
     ("log-folder-missing", "-o ⟨%j/|⟩log", ""),
     (
         "unset-slurm-variable",
-        "-n1⟨| --cpus-per-task=8⟩",
+        "-n1 -t 5⟨| --cpus-per-task=8⟩",
         f"srun ⟨|{C}⟩ python t.py $SLURM_CPUS_PER_TASK",
     ),
     (
@@ -153,6 +153,24 @@ FOLLOWED = [
         "fallocate -l 100G /dev/shm/a",
         "add 100G to the memory",
     ),
+    ("gpus-left-idle", "-c8 -G⟨4|1⟩", "⟨CUDA_VISIBLE_DEVICES=0 |⟩python t.py", "ask for 1 GPU"),
+    ("gpus-left-idle", FULL, "python t.py trainer.⟨devices=2|devices=4⟩"),
+    ("cpus-left-idle", TASKS + " -c8", f"srun -n1 ⟨-c8|--cpus-per-task=32⟩ {RUN}"),
+    ("nodes-left-idle", "⟨-N2|--nodes=1⟩ -c8", "python train.py"),
+    ("nodes-left-idle", "-N2 -c8", f"⟨|srun {C}⟩ python train.py"),
+    ("ranks-exceed-cpus", FULL, f"srun ⟨-c1|--cpus-per-task=48⟩ {RUN}"),
+    ("ranks-exceed-cpus", "-N1 --mem=8G⟨| --cpus-per-task=4⟩", RUN),
+    (
+        "training-repeated-per-task",
+        "-N1 --gres=gpu:1 ⟨-n8|--cpus-per-task=8⟩",
+        f"srun ⟨|{C}⟩ python t.py",
+    ),
+    ("gpus-not-requested", "-c8⟨| --gpus-per-node=1⟩", "python t.py --device cuda"),
+    ("ssh-without-command", "-N2", "⟨ssh n2\n|srun --ntasks-per-node=1 ⟩mkdir /tmp/a"),
+    ("failure-hidden", ONE, "⟨|set -eo pipefail\n⟩python t.py | tee log\ndate"),
+    ("failure-hidden", ONE, "python t.py\n⟨|status=$?\n⟩date\n⟨|exit $status⟩"),
+    ("fast-network-off", NODES, f"⟨export NCCL_IB_DISABLE=1|⟩\nsrun {C} python t.py"),
+    ("debug-setting-on", ONE, "⟨CUDA_LAUNCH_BLOCKING=1 |⟩python t.py"),
     ("background-without-wait", ONE, "python t.py &\n⟨|wait⟩"),
     ("signal-not-delivered", ONE + " --signal=USR1", f"⟨|srun {C}⟩ python t.py"),
     (

@@ -128,6 +128,7 @@ CASES = {
     "commands-not-checked": [
         (None, "#!/bin/⟨tc|ba⟩sh\n#SBATCH -t 5\npython t.py\n"),
         (ONE, "python t.py\nexit\n⟨|# ⟩Bob's notes"),
+        (ONE, 'DATA=⟨|/data⟩\n[ -z "$DATA" ] && exit 1\npython train.py'),
     ],
     "gpu-with-one-cpu": [
         ("--gres=gpu:1⟨| -n 4⟩", "python t.py"),
@@ -140,7 +141,7 @@ CASES = {
         (HALF + "⟨| --exclusive⟩", RUN),
         (FULL, f"⟨CUDA_VISIBLE_DEVICES=0,1 |⟩{RUN}"),
         ("-N2 --gres=gpu:⟨2|4⟩ --mem=0", f"srun {ACCELERATE} --rdzv_backend c10d t.py"),
-        ("-N1 -n8 --gres=gpu:4", "srun python t.py⟨ --strategy ddp|⟩"),
+        ("-N1 -n⟨8|4⟩ --gres=gpu:4", "srun python t.py --strategy ddp"),
         (
             "-N⟨1|2⟩ --gres=gpu:4",
             "srun -N1 -n1 accelerate launch --config_file a --num_processes 8",
@@ -210,6 +211,7 @@ CASES = {
         (TWO + "⟨| -n2⟩", "export WORLD_SIZE=$((SLURM_NTASKS * 4))\nsrun python t.py"),
         (TWO, "srun ⟨python t.py $SLURM_NTASKS|bash -c 'python t.py $SLURM_NTASKS'⟩"),
         (TWO, "srun python t.py --nodes $SLURM_⟨NUM_|N⟩NODES"),
+        ("--ntasks-per-node=1⟨ -t 5|⟩", "srun python t.py --gpus $SLURM_GPUS_ON_NODE"),
         ("-N1", "srun -c ⟨$SLURM_CPUS_PER_TASK|1⟩ python t.py"),
         (FULL, "n=${SLURM_GPUS_⟨PER|ON⟩_NODE##*:}\ntorchrun --nproc_per_node=$n t.py"),
         ("-N1", '⟨|[ -n "$SLURM_GPUS" ] || exit\n⟩python t.py $SLURM_GPUS'),
@@ -231,9 +233,12 @@ CASES = {
         (TWO, "⟨|export MY_HOSTFILE=a\n⟩python t.py --deepspeed"),
         (TWO, "python t.py --deepspeed⟨| --host-file a⟩"),
         (TWO, "⟨|scontrol show hostnames | sort >hosts.txt\n⟩python t.py --deepspeed"),
+        (TWO + " --ntasks-per-node=4", "⟨|ray status\n⟩python t.py"),
+        (TWO + " --ntasks-per-node=4", "⟨|bash start_workers.sh\n⟩python t.py"),
+        (TWO, "./prepare.sh\n⟨|srun ⟩python t.py --strategy ddp"),
         (TASKS, "⟨|srun ⟩python main.py fit --config c.yaml"),
         (TASKS, "⟨|export SLURM_JOB_NAME=bash\n⟩python t.py trainer.strategy=ddp"),
-        ("-n 8 --gres=gpu:⟨8|2⟩", "python t.py --trainer.devices=2"),
+        ("-n 8 --gres=gpu:⟨8|2⟩", "python t.py --trainer.devices=⟨8|2⟩"),
     ],
     "launcher-per-task": [
         (TASKS, f"srun ⟨|-n1 ⟩{RUN}"),
@@ -259,7 +264,7 @@ CASES = {
         (FULL, "deepspeed ⟨--num_gpus=2 |⟩t.py"),
         (FULL, f"⟨|{RUN}\n⟩torchrun --standalone --nproc_per_node 1 score.py"),
         (FULL, "⟨|vllm serve m &\n⟩accelerate launch --num_processes 3 t.py"),
-        (FULL, "⟨|CUDA_VISIBLE_DEVICES=0,1 ⟩torchrun --nproc_per_node 2 t.py"),
+        (FULL, "⟨|CUDA_VISIBLE_DEVICES=$MINE ⟩torchrun --nproc_per_node 2 t.py"),
         (TWO, "srun accelerate launch --config_file c.yaml --num_processes ⟨4|8⟩ t.py"),
         ("-N⟨4|2⟩ --gres=gpu:4", f"srun torchrun {C10D} t.py"),
     ],
@@ -400,7 +405,10 @@ CASES = {
     "srun-cpus-not-forwarded": [
         (ONE, "srun ⟨|-c8 ⟩./train.sh"),
         (ONE, "⟨|export ⟩SRUN_CPUS_PER_TASK=8\nsrun python t.py"),
-        (ONE, "⟨|export SRUN_CPUS_PER_TASK=8⟩\nsrun python t.py\nexport SRUN_CPUS_PER_TASK=8"),
+        (
+            ONE,
+            "set -e\n⟨|export SRUN_CPUS_PER_TASK=8⟩\nsrun python t.py\nexport SRUN_CPUS_PER_TASK=8",
+        ),
         (ONE, "srun ⟨python t.py|nvidia-smi⟩"),
         (ONE, "srun ⟨python t.py -c 8|-c 8 python t.py⟩"),
         (ONE, "source ⟨venv/bin/activate|cluster.sh⟩\nsrun python t.py"),
@@ -409,7 +417,7 @@ CASES = {
     ],
     "thread-oversubscription": [
         (FULL, "OMP_NUM_THREADS=48 accelerate launch ⟨--multi_gpu |⟩t.py"),
-        (FULL, "OMP_NUM_THREADS=48 python t.py --trainer.devices=⟨4|1⟩"),
+        (FULL, "OMP_NUM_THREADS=48 python t.py⟨ --trainer.devices=4|⟩"),
         (FULL, f"⟨|: ⟩MKL_NUM_THREADS=24 {RUN}"),
         (FULL, f"export OMP_NUM_THREADS=48\n⟨|unset OMP_NUM_THREADS\n⟩{RUN}"),
         (FULL, f"set -a\nOMP_NUM_THREADS=$(expr $(nproc) / ⟨2|4⟩)\n{RUN}"),
@@ -443,6 +451,78 @@ CASES = {
         (ONE, CAPPED + "export nnUNet_n_proc_DA=⟨18|8⟩\nnnUNetv2_train 1 2d 0"),
         (ONE, "for i in a b c; do python t.py --workers 4 & ⟨|wait;⟩ done; wait"),
     ],
+    "gpus-left-idle": [
+        (FULL, "export CUDA_VISIBLE_DEVICES=0,1⟨|,2,3⟩\npython t.py"),
+        (FULL, "python unpack.py\n⟨CUDA_VISIBLE_DEVICES=2 |⟩python train.py"),
+        (HALF, "for i in 0 1; do CUDA_VISIBLE_DEVICES=⟨0|$i⟩ python t.py & done; wait"),
+        (FULL, "⟨|vllm serve m &\n⟩CUDA_VISIBLE_DEVICES=0 python t.py"),
+        (FULL, "⟨|python serve.py &\n⟩CUDA_VISIBLE_DEVICES=0 python train.py"),
+        (FULL, "export CUDA_VISIBLE_DEVICES=0\n⟨|srun -c48 ⟩python t.py"),
+        (FULL, "CUDA_VISIBLE_DEVICES=0,1⟨|,2,3⟩ torchrun --nproc_per_node ⟨2|4⟩ t.py"),
+        (FULL, "srun -c48 --gres=gpu:⟨1|4⟩ python t.py"),
+        (TASKS, "⟨|for i in 1 2 3 4; do ⟩srun -n1 -G1 python t.py⟨| & done; wait⟩"),
+        (FULL, "python t.py trainer.devices=⟨1|4⟩"),
+        ("-N1 --ntasks-per-node=⟨2|4⟩ --gres=gpu:4", "srun python t.py --strategy ddp"),
+        ("-N1 -n2 --gres=gpu:4", "srun python t.py⟨ --strategy ddp|⟩"),
+    ],
+    "cpus-left-idle": [
+        (ONE, "srun -c⟨1|8⟩ python t.py"),
+        (FULL, f"export SRUN_CPUS_PER_TASK=⟨12|48⟩\nsrun {RUN}"),
+        ("-N1 -c8", "⟨|srun -c4 python u.py &\n⟩srun -c4 python t.py⟨|\nwait⟩"),
+        (ONE, "srun -c1 python unpack.py\nsrun -c⟨2|8⟩ python train.py"),
+    ],
+    "nodes-left-idle": [
+        ("-N⟨2|1⟩ -c8 --gres=gpu:1", "python train.py"),
+        ("-N2 -c8 --gres=gpu:1", "⟨|ray start --head\n⟩python train.py"),
+        (TWO, f"srun -N1 -n1 {RUN}⟨| &\nsrun -N1 -n1 {RUN} &\nwait⟩"),
+        ("-N⟨4|2⟩ --gres=gpu:4", f"srun -N2 torchrun {C10D} t.py"),
+        (TWO, "srun -N1 -n1 ⟨python|deepspeed⟩ t.py"),
+        ("-N2", "⟨|srun python shard.py\n⟩python train.py"),
+    ],
+    "ranks-exceed-cpus": [
+        (FULL, f"srun -c⟨1|48⟩ {RUN}"),
+        ("--gres=gpu:4 -N1 --exclusive", f"SRUN_CPUS_PER_TASK=⟨1|32⟩ srun {RUN}"),
+        ("--mem=8G⟨| -c4⟩", RUN),
+    ],
+    "training-repeated-per-task": [
+        ("-⟨n|c⟩8 --gres=gpu:1", "srun ⟨|-c8 ⟩python t.py"),
+        ("-N1 -n8 --gres=gpu:2", "srun bash -c 'python t.py⟨| --seed $SLURM_PROCID⟩'"),
+        ("-N1 -n8 --gres=gpu:2", "srun bash -c '⟨|SEED=$SLURM_PROCID ⟩python t.py'"),
+        ("-G1 --ntasks⟨|-per-gpu⟩=4", "srun python t.py"),
+        ("-N1 -n8⟨ --gres=gpu:2|⟩", "srun python t.py"),
+    ],
+    "gpus-not-requested": [
+        ("-c8⟨| -G1⟩", "python t.py --device=cuda:0"),
+        ("-c8", "python t.py trainer.accelerator=⟨gpu|cpu⟩"),
+        ("-c8⟨| --exclusive⟩", "torchrun --standalone --nproc-per-node gpu t.py"),
+        ("⟨-c8|-p gpu⟩", "accelerate launch --multi_gpu t.py"),
+    ],
+    "ssh-without-command": [
+        ("-N2", 'ssh -o BatchMode=yes -i "$KEY" "$HOST"⟨\n| ⟩mkdir /tmp/a'),
+        ("-N2", "ssh n2⟨| <<END⟩\nmkdir /tmp/a⟨|\nEND⟩"),
+        ("-N2", "ssh n2⟨| <setup.sh⟩"),
+        ("-N2", "⟨|echo date | ⟩ssh n2"),
+        ("-N2", "ssh $HOST⟨| $COMMAND⟩"),
+        ("-N2", "ssh ⟨|-fN ⟩-R 8888:localhost:8888 login"),
+    ],
+    "failure-hidden": [
+        (ONE, "set -e⟨|o pipefail⟩\npython t.py | tee log"),
+        (ONE, "python t.py | tee log⟨|\nexit ${PIPESTATUS[0]}⟩"),
+        (ONE, "python t.py\n⟨|code=$?\n⟩cp -r out ~\nexit⟨| $code⟩"),
+        (ONE, "python train.py\n⟨date|python score.py⟩"),
+        (ONE, "⟨|source common.sh\n⟩python t.py\ndate"),
+        (None, "#!/bin/bash⟨| -e⟩\n#SBATCH -c 2\npython t.py\ndate\n"),
+    ],
+    "fast-network-off": [
+        ("-N⟨2|1⟩ --gres=gpu:4", "export NCCL_IB_DISABLE=1\nsrun python t.py"),
+        (TWO, "⟨export |⟩NCCL_NET=Socket\nsrun ./run.sh"),
+        (FULL, f"NCCL_P2P_DISABLE=⟨1|0⟩ {RUN}"),
+        ("-c8 -G⟨2|1⟩", "NCCL_P2P_DISABLE=1 python t.py"),
+    ],
+    "debug-setting-on": [
+        (FULL, f"export TORCH_DISTRIBUTED_DEBUG=⟨DETAIL|INFO⟩\n{RUN}"),
+        (ONE, "export CUDA_LAUNCH_BLOCKING=${BLOCK:-⟨1|0⟩}\npython t.py"),
+    ],
     "omp-binding": [
         (ONE, "export OMP_PROC_BIND=⟨spread|FALSE⟩ OMP_PLACES=threads\npython t.py --workers 4"),
         (ONE, "OMP_PROC_BIND=TRUE python t.py --workers ⟨4|0⟩"),
@@ -469,10 +549,17 @@ NODE_CASES = {
     "fixed-port-shared-node": [
         ("--gres=gpu:⟨2|4⟩", "torchrun --nproc_per_node gpu --master_port 1234 t.py")
     ],
-    "workers-exceed-cpus": [("-c4 --gres=gpu:4 --exclusive", RUN + " --workers ⟨13|12⟩")],
+    "workers-exceed-cpus": [
+        ("-c4 --gres=gpu:4 --exclusive", RUN + " --workers ⟨13|12⟩"),
+        (ONE, CAPPED + "python t.py --workers $(nproc⟨ --all|⟩)"),
+        (ONE, CAPPED + "python t.py --workers ⟨$(getconf _NPROCESSORS_ONLN)|7⟩"),
+        (ONE, CAPPED + "python t.py -j ⟨$(grep -c ^processor /proc/cpuinfo)|7⟩"),
+        (ONE, CAPPED + "python t.py -j ⟨$(python -c 'import os; print(os.cpu_count())')|7⟩"),
+    ],
     "shm-exceeds-memory": [("--mem=0", "fallocate -l ⟨600|300⟩G /dev/shm/a")],
 }
 NEWEST_CASES = {
+    "cpus-left-idle": [(TASKS + " -c12", f"srun -n1 ⟨|-c48 ⟩{RUN}")],
     "master-not-task-zero": [
         ("-N2 -n⟨8|2⟩", "export MASTER_ADDR=$(hostname)\nsrun python t.py"),
         ("-N2 -n8", "a=$(⟨|srun -o0 ⟩hostname)\nsrun python t.py --dist-url tcp://$a:$PORT"),
@@ -549,6 +636,22 @@ PORT = "torchrun --nproc_per_node 2 {} t.py"
         ("-o out/%j", "", {"release": (22, 5)}, "info"),
         ("-o out/%j", "", HERE, "error"),
         ("-o out/%j", "", {"release": (23, 2)}, None),
+        ("-o out/%j -e ./out/%j.err", "python t.py", {}, "info"),
+        ("-o out/%j", "python t.py", HERE, "info"),
+        ("-o out/%j", "cd project\npython t.py", HERE, "error"),
+        ("-o out/%j", "module load cuda\npython t.py", {}, None),
+        ("-o out/%j", "python src/t.py", {}, None),
+        ("-o out/%j", "module load cuda\npython here.py", {}, "info"),
+        ("-o out/%j", "python here.py", HERE, "error"),
+        ("-o /no/such/%j", "python here.py", {}, None),
+        ("-o /no/such/%j", "python t.py", HERE, "error"),
+        ("-o %j/log", "module load cuda\npython t.py", {}, "info"),
+        ("-N2", "python train.py", {}, "warning"),
+        ("-N2", "python driver.py", {}, "info"),
+        ("-n4 -G1", "srun python t.py", {}, "warning"),
+        ("-n4 -G1 -c2", "srun -c2 python t.py", {}, "info"),
+        ("-c8", "python t.py --device cuda", {}, "info"),
+        ("-c8", "python t.py --device cuda", {"node": NODE}, "warning"),
         ("--qpu=a", "", {}, "info"),
         ("--qpu=a", "", HERE, "error"),
         ("--gpu_cmode=shared", "", HERE, None),
@@ -584,8 +687,36 @@ PORT = "torchrun --nproc_per_node 2 {} t.py"
     ],
 )
 def test_only_what_is_sure_fails_a_script(header, body, known, level):
+    Path("here.py").touch()
     found = findings(script(header, body), **known)
     assert [finding.level for finding in found] == [level] * bool(level)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'C=${C:-}\nif [[ -z $C ]]; then echo "set C" >&2; exit 2; fi\n@',
+        'die() { echo "$1"; exit 1; }\n[ -n "${1:-}" ] || die usage\n@',
+        'need() { [ -n "$1" ] || exit 1; }\nneed "${A:-}"\nneed "${B-}"\n@',
+        'python unpack.py\n[ "${C:-none}" = none ] && exit\n@',
+        'case "${1:-}" in\nbig) @ ;;\n*) exit 1 ;;\nesac',
+        'if [ -n "${C:-}" ]; then @; fi',
+        'main() {\n[ -z "${C:-}" ] && return 1\n@\n}\nmain',
+        "(( ${STEPS:-0} > 0 )) || exit\n@",
+        '[ -z "${SLURM_GPUS:-}" ] && exit\n@',
+        """bash -c '[ -z "${C:-}" ] && exit 1; @'""",
+    ],
+)
+def test_a_guard_hides_nothing_and_the_other_defaults_hold(body):
+    launch = "torchrun --standalone --nproc_per_node $RANKS t.py"
+    source = script(ONE, "export RANKS=${RANKS:-4}\n" + body.replace("@", launch))
+    assert codes(source) == ["ranks-exceed-gpus"]
+
+
+def test_a_branch_that_the_defaults_skip_is_not_held_against_the_job():
+    assert codes(script(ONE, f'if [ "${{BIG:-0}}" = 1 ]; then {RUN}; else python t.py; fi')) == []
+    body = f'if [ -z "${{BIG:-}}" ]; then python train.py; exit; fi\n{RUN}'
+    assert codes(script(ONE, body)) == []
 
 
 def test_a_slip_neither_hides_nor_raises_other_findings():

@@ -181,3 +181,22 @@ def test_an_unreadable_file_is_named_and_does_not_stop_the_others():
     assert done.stderr.count("warning: left out") == 3
     done = hpcfit("detect", "gone.txt", half, expect=2)
     assert "gone.txt: cannot read" in done.stderr and "half.txt:13: RealMemory" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("rest", "gpus", "kind"),
+    [
+        ("CfgTRES=cpu=16,mem=64000M,gres/gpu=2 AllocTRES=gres/gpu=1", 2, None),
+        ("CfgTRES=cpu=16,gres/gpu=2,gres/gpu:a100=2,gres/gpumem=80", 2, "a100"),
+        ("CfgTRES=cpu=16,gres/gpu:a100=3", 3, "a100"),
+        ("Gres=gpu:4 CfgTRES=cpu=16,gres/gpu=2", 4, None),
+        # A site that does not account for GPUs leaves them out, so this does not mean none.
+        ("CfgTRES=cpu=16,mem=64000M", None, None),
+    ],
+)
+def test_gpus_of_a_paste_without_its_gres_line(rest, gpus, kind):
+    found = keys(
+        "NodeName=g1 CoresPerSocket=4\n"
+        f"   CPUTot=16 RealMemory=64000 Sockets=2 ThreadsPerCore=2\n   {rest}\n"
+    )
+    assert (found.get("gpus"), found.get("site", {}).get("gpu_type")) == (gpus, kind)

@@ -111,14 +111,11 @@ class Builtins(Flow):
         return True
 
     def _set(self, words: Sequence[Text]) -> None:
-        for index, word in enumerate(words):
-            if word.text == "--":
-                self.state.arguments = tuple(words[index + 1 :])
-                return
-            if word.text == "allexport":
-                self.state.exports_all = words[index - 1].text.startswith("-")
-            elif word.text.startswith(("-", "+")) and "a" in word.text:
-                self.state.exports_all = word.text.startswith("-")
+        texts = [word.text for word in words]
+        end = texts.index("--") if "--" in texts else None
+        self.state.set_options(texts[:end])
+        if end is not None:
+            self.state.arguments = tuple(words[end + 1 :])
 
     def _read(self, builtin: str, words: Sequence[Text]) -> None:
         options = read_options(words, _READ)

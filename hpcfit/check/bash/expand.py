@@ -78,6 +78,8 @@ def _edit(text: str, operator: str, operand: str) -> str | None:
 class Expander(ABC):
     state: State
     budget: Budget
+    given: frozenset[str]  # Whoever submits the script is taken to set these variables.
+    defaulted: set[str]  # These variables took their defaults, though the submitter might set them.
 
     @abstractmethod
     def output_of(self, source: Text) -> Text:
@@ -210,7 +212,8 @@ class Expander(ABC):
     def _defaulted(self, part: Parameter, found: Value | None) -> Value:
         """Expand `${name:-word}` and the related forms with `=`, `+` and `?`.
 
-        A variable that the script does not set is assumed to be unset, so it takes its default.
+        A variable that the script does not set is assumed to be unset, so it takes its default,
+        unless it is in `given`.
         """
         sign, text = part.operator[-1], join(found or ()).text
         if sign == "+" and part.name.startswith(PRIVATE_PREFIX):
@@ -219,8 +222,11 @@ class Expander(ABC):
         missing = is_empty(text)
         if missing and found and not part.operator.startswith(":") and not UNSET.search(text):
             missing = False
-        if missing and self.state.sourced and (found is None or UNSET.search(text)):
-            missing = None
+        if missing and (found is None or UNSET.search(text)):
+            if self.state.sourced or part.name in self.given:
+                missing = None
+            else:
+                self.defaulted.add(part.name)
         if missing is None or part.prefix or (missing and sign == "?"):
             if sign == "?":
                 self.state.put(part.name, *ANYTHING)

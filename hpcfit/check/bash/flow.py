@@ -12,17 +12,26 @@ from hpcfit.check.bash.state import ANYTHING, Budget, State, merge
 from hpcfit.check.bash.syntax import Statement, parse
 from hpcfit.check.bash.text import Text, at, join
 from hpcfit.check.bash.words import Arithmetic, plain
-from hpcfit.check.sbatch.calls import Call, Context
+from hpcfit.check.sbatch.calls import Call, Context, Fate
 
 Action = Callable[[], Status]
 
 _REACH = {"": 0, "continue": 1, "break": 2, "return": 3, "exit": 4}
 
 
+def _keeps_status(statement: Statement) -> bool:
+    words = statement.command.words if statement.kind == "simple" else []
+    return [plain(word) for word in words] in (["exit"], ["return"])
+
+
 class Flow(Expander):
     def __init__(self, state: State) -> None:
         self.state, self.budget, self.context = state, Budget(), Context()
+        self.given, self.defaulted = frozenset(), set()
         self.calls: list[Call] = []
+        # These are the calls of the last branch that was sure to be taken and ended in `exit`.
+        self.exiting: list[Call] | None = None
+        self.skipped = 0  # This is the first line that was not followed because of that `exit`.
         self.output: list[Text] = []
         self.stdin: Text | None = None
         # The first line of the running statement in each open block. A setup command resets them to
@@ -93,7 +102,11 @@ class Flow(Expander):
 
     def branch(self, condition: Status, then: Action, otherwise: Action) -> Status:
         if condition is not None:
-            return then() if condition else otherwise()
+            calls, running = len(self.calls), not self.state.leaving
+            status = then() if condition else otherwise()
+            if running and self.state.leaving == "exit":
+                self.exiting = self.calls[calls:]
+            return status
         before, printed = self.fork(), len(self.output)
         first = then()
         after, self.state = self.state, before
@@ -103,12 +116,25 @@ class Flow(Expander):
             self.output[printed:] = ANYTHING
         return first if first == second else None
 
+    def _settle(self, first: int, fate: Fate) -> None:
+        """Record what becomes of the exit status of the calls from index `first` on."""
+        self.budget.spend((len(self.calls) - first) / 50)
+        self.calls[first:] = [c if c.fate else c._replace(fate=fate) for c in self.calls[first:]]
+
+    def _tested(self, condition: Action) -> Status:
+        first = len(self.calls)
+        status = condition()
+        self._settle(first, "tested")
+        return status
+
     def run(self, statement: Statement) -> Status:
         self.budget.spend()
         if self.state.leaving:
             return None
         kind, children = statement.kind, statement.children
         actions: list[Action] = [partial(self.run, child) for child in children]
+        if kind in ("if", "||", "while", "until"):
+            actions[0] = partial(self._tested, actions[0])
         status: Status = True
         if kind == "simple":
             return self.simple(statement.command)
@@ -139,16 +165,24 @@ class Flow(Expander):
     def _block(self, statements: tuple[Statement, ...]) -> Status:
         status: Status = True
         self.starts.append(0)
-        for statement in statements:
+        for statement, following in zip(statements, [*statements[1:], None], strict=False):
             self.starts[-1] = statement.line or self.starts[-1]
+            if self.state.leaving == "exit" and self.exiting is not None:
+                self.skipped = self.skipped or statement.line
+            first = len(self.calls)
             status = self.run(statement)
+            goes_on = not self.state.leaving and "errexit" not in self.state.options
+            if following and goes_on and not _keeps_status(following):
+                self._settle(first, "later")
         self.starts.pop()
         return status
 
     def _compound(self, statement: Statement, actions: list[Action]) -> Status:
         if statement.kind == "|":
-            outer = self.stdin
+            outer, first = self.stdin, len(self.calls)
             for action in actions:
+                if "pipefail" not in self.state.options:
+                    self._settle(first, "pipe")
                 self.stdin = self.capture(action)
             self.output.append(self.stdin or ANYTHING[0])
             self.stdin = outer

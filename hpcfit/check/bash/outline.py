@@ -184,6 +184,8 @@ class Outline(WordScanner):
             command.stdin = target
         elif "<<" in operator:
             self._documents.append((command, target, operator.endswith("-")))
+        elif operator in ("<", "0<"):
+            command.stdin = (Literal(at(self.line, UNKNOWN), True),)
         elif operator.lstrip("1&") in (">", ">>", ">|", ">&"):
             command.stdout, command.appends = target, ">>" in operator
 

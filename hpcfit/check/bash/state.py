@@ -1,5 +1,7 @@
 """The state of one shell at one point of a script."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from hpcfit.check.bash.syntax import Statement
@@ -8,6 +10,7 @@ from hpcfit.check.bash.text import EMPTY, TASK_RANK, UNKNOWN, Text, Unreadable, 
 # A scalar is an array of one item. A variable that is known to be unset is an empty array.
 Value = tuple[Text, ...]
 ANYTHING: Value = (at(0, UNKNOWN),)
+_LETTERS = {"a": "allexport", "e": "errexit"}
 
 
 class Budget:
@@ -29,7 +32,7 @@ class State:
     functions: dict[str, Statement] = field(default_factory=dict)
     arguments: Value | None = None  # None stands for the unknown arguments given to sbatch.
     name: Text = ANYTHING[0]  # This is the value of $0.
-    exports_all: bool = False
+    options: frozenset[str] = frozenset()  # These are on, by the names that `set -o` takes.
     sourced: bool = False  # True if unread code, such as a sourced file, may have set any variable.
     # True once the script has tested a task's rank, so tasks may take different branches.
     tested_rank: bool = False
@@ -49,8 +52,17 @@ class State:
 
     def put(self, name: str, *value: Text, export: bool = False) -> None:
         self.variables[name] = value
-        if export or self.exports_all:
+        if export or "allexport" in self.options:
             self.exported.add(name)
+
+    def set_options(self, words: Sequence[str]) -> None:
+        """Apply options such as `-eo pipefail`, as `set` and bash itself take them."""
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            if re.fullmatch(r"[-+][a-zA-Z]+", word):
+                names = {
+                    following if each == "o" else _LETTERS.get(each, each) for each in word[1:]
+                }
+                self.options = self.options | names if word[0] == "-" else self.options - names
 
     def restore(self, saved: dict[str, Value | None]) -> None:
         for name, value in saved.items():
@@ -84,7 +96,7 @@ def merge(first: State, second: State) -> State:
         first.functions | second.functions,
         first.arguments if first.arguments == second.arguments else ANYTHING,
         first.name,
-        first.exports_all or second.exports_all,
+        first.options | second.options,
         first.sourced or second.sourced,
         first.tested_rank or second.tested_rank,
         first.leaving,

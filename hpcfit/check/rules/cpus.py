@@ -25,7 +25,7 @@ def cpus_in_words(script: Script, cpus: int) -> str:
     return count(cpus, "CPU") + ("" if stated else ", the default without --cpus-per-task")
 
 
-def _has_too_many_workers(training: TrainingCall) -> bool:
+def has_too_many_workers(training: TrainingCall) -> bool:
     return bool(training.cpus and training.ranks * workers_of(training) > training.cpus)
 
 
@@ -49,7 +49,7 @@ def gpu_with_one_cpu(script: Script) -> Faults:
     """
     request, options, node = script.request, script.request.options, script.node
     cpus, gpus = request.usable_cpus or 0, request.most_gpus or 0
-    if not _has_one_cpu_per_gpu(script) or any(map(_has_too_many_workers, script.trainings)):
+    if not _has_one_cpu_per_gpu(script) or any(map(has_too_many_workers, script.trainings)):
         return
     stated = options.get("cpus-per-task", "cpus-per-gpu")
     shares_node = node or gpus < USUAL_GPUS or slurm_size(options.text(*MEMORY_OPTIONS))
@@ -125,7 +125,7 @@ def workers_exceed_cpus(script: Script) -> Faults:
         #SBATCH --cpus-per-task=48 --gpus-per-node=4
         torchrun --nproc-per-node=4 train.py --num-workers 11
     """
-    for training in filter(_has_too_many_workers, script.trainings):
+    for training in filter(has_too_many_workers, script.trainings):
         ranks, workers, cpus = training.ranks, workers_of(training), training.cpus or 1
         total = count(ranks * workers, "worker")
         message = f"{count(ranks, 'rank')} × {count(workers, 'worker')} = {total}"
@@ -140,3 +140,28 @@ def workers_exceed_cpus(script: Script) -> Faults:
             fix += "; and export OMP_NUM_THREADS=1"
         line = (training.workers or training.call).line
         yield Fault(line, f"{message} on {cpus_in_words(script, cpus)}", fix)
+
+
+@rule("warning")
+def ranks_exceed_cpus(script: Script) -> Faults:
+    """A launcher starts more ranks than it has CPUs. To Slurm, the launcher and all its ranks are
+    one task, so they share what `--cpus-per-task` gives that task.
+
+    Bad:
+        #SBATCH --gpus-per-node=4 --cpus-per-task=32
+        srun --cpus-per-task=1 torchrun --standalone --nproc-per-node=4 train.py
+    Good:
+        #SBATCH --gpus-per-node=4 --cpus-per-task=32
+        srun --cpus-per-task=32 torchrun --standalone --nproc-per-node=4 train.py
+    """
+    if _has_one_cpu_per_gpu(script):  # The rule gpu-with-one-cpu reports this case.
+        return
+    for training in script.trainings:
+        ranks, cpus, has = training.processes or 0, training.cpus, script.request.usable_cpus
+        if training.launcher and cpus and ranks > cpus and not has_too_many_workers(training):
+            enough = ranks * (_CPUS_PER_GPU if script.request.has_gpus else 1)
+            fix = more_cpus(script, enough)
+            if training.step and (not has or has >= ranks):
+                fix = f"give srun --cpus-per-task={has or enough}"
+            message = f"{training.launcher.name}'s {ranks} ranks share {count(cpus, 'CPU')}"
+            yield Fault((training.step or training.call).line, message, fix)

@@ -15,6 +15,10 @@ from hpcfit.core.words import count
 # This matches where options go in an apptainer or singularity command: after `exec` or `run`.
 _BEFORE_OPTIONS = r"(?:(?<=[ry] exec)|(?<=[ry] run))(?=\s)"
 _AMD = re.compile(r"rocm|rccl|miopen|lumi|mi[23]\d0|-p(artition)?[ =](standard|small|dev)-g", re.I)
+_WANTS_GPU = re.compile(
+    r"(?<![\w-])(--multi.gpu"
+    r"|(-*|\S+\.)(device|accelerator|nproc.per.node)[= ](cuda|gpu)(:\d)?)(?!\S)"
+)
 
 
 def _binding(step: SrunStep, request: Request) -> Option | None:
@@ -94,7 +98,7 @@ def container_without_gpu(script: Script) -> Faults:
             yield Fault(container.line, message, "add --nv before the image", edits=edits)
 
 
-def _visible(training: TrainingCall) -> tuple[Option, list[int]] | None:
+def visible_devices(training: TrainingCall) -> tuple[Option, list[int]] | None:
     """Return the CUDA_VISIBLE_DEVICES that the script itself set, and its indices, or None."""
     option = training.variable("CUDA_VISIBLE_DEVICES")
     if not option or not re.fullmatch(r"[0-9]{1,4}(, ?[0-9]{1,4})*", option.value.text):
@@ -118,7 +122,7 @@ def visible_devices_outside_job(script: Script) -> Faults:
         python train.py
     """
     gpus = script.request.stated_gpus
-    for option, indices in filter(None, map(_visible, script.trainings)):
+    for option, indices in filter(None, map(visible_devices, script.trainings)):
         if gpus and max(indices) >= gpus:
             has = count(gpus, "GPU")
             message = f"CUDA_VISIBLE_DEVICES names GPU {max(indices)}, and the job has {has}"
@@ -164,7 +168,7 @@ def ranks_exceed_gpus(script: Script) -> Faults:
     """
     for training in script.trainings:
         gpus, where = script.request.stated_gpus, "the job has"
-        if (visible := _visible(training)) and len(visible[1]) < (gpus or 10**9):
+        if (visible := visible_devices(training)) and len(visible[1]) < (gpus or 10**9):
             gpus, where = len(visible[1]), "CUDA_VISIBLE_DEVICES leaves"
         found = _ranks_per_node(training, script.request, gpus) if gpus else None
         if gpus and found and found[0] > gpus and not training.call.context.elsewhere:
@@ -197,3 +201,26 @@ def gpus_split_unevenly(script: Script) -> Faults:
         message = f"Slurm may split {total} GPUs unevenly over the {nodes} nodes"
         level: Level | None = None if node or each < USUAL_GPUS else "info"
         yield Fault(option.line, message, f"ask for --gpus-per-node={each} instead", level)
+
+
+@rule("warning")
+def gpus_not_requested(script: Script) -> Faults:
+    """A training is told to use GPUs, and the job asks for none. A GPU partition alone gives none
+    on most clusters. Only information without `--node`: a site may give whole nodes.
+
+    Bad:
+        #SBATCH --partition=gpu --cpus-per-task=8
+        python train.py --device cuda
+    Good:
+        #SBATCH --partition=gpu --cpus-per-task=8 --gpus-per-node=1
+        python train.py --device cuda
+    """
+    request = script.request
+    if request.gpus != 0 or request.exclusive:
+        return
+    for training in script.trainings:
+        found = _WANTS_GPU.search(" ".join(word.text[:200] for word in training.call.words))
+        if found and not training.call.context.elsewhere:
+            message = f"the training is given `{found[0]}`, and the job asks for no GPU"
+            fix = f"ask for --gpus-per-node={training.ranks}"
+            yield Fault(training.call.line, message, fix, None if script.node else "info")

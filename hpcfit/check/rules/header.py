@@ -86,11 +86,35 @@ def variable_in_directive(script: Script) -> Faults:
             )
 
 
+def _is_submitted_here(script: Script) -> bool | None:
+    """Return whether the current folder has the script's Python files, or None if unknown."""
+    if any(call.name in ("cd", "pushd") for call in script.calls):
+        return None
+    words = (word for training in script.trainings for word in training.call.words)
+    files = [w.text for w in words if w.known and re.fullmatch(r"[\w.][\w./-]*\.py", w.text)]
+    base = script.request.options.text("chdir") or ""
+    return any(os.path.isfile(os.path.join(base, file)) for file in files) if files else None
+
+
+def _missing_folder_level(script: Script, folder: str) -> Level | None:
+    """Return how much it means that a folder is missing here, or None if it means nothing."""
+    here = _is_submitted_here(script)
+    if script.cluster.local_options is not None:
+        return "info" if here is False and not os.path.isabs(folder) else "error"
+    # A script with a setup or other paths belongs to a machine or a project, which may not be this.
+    needs_more = any(
+        call.setups or any("/" in word.text for word in call.words) for call in script.programs
+    ) or any(call.name in ("cd", "pushd") for call in script.calls)
+    return None if os.path.isabs(folder) or (needs_more and not here) else "info"
+
+
 @rule("error")
 def log_folder_missing(script: Script) -> Faults:
     """The folder of `--output` or `--error` does not exist, seen from the current one. Before Slurm
-    23.02 the job then fails without a log. Only information, unless that is the release here. The
-    examples are for `--slurm-version 22.05`.
+    23.02 the job then fails without a log. Only information, unless that is the release here and
+    this may be the folder of submission. Away from the cluster, absolute paths are not checked, and
+    a script with a setup or other paths is checked only beside its Python files. The examples are
+    for `--slurm-version 22.05`.
 
     Bad:
         #SBATCH --output=logs/%j.out
@@ -100,20 +124,22 @@ def log_folder_missing(script: Script) -> Faults:
     options, release = script.request.options, script.cluster.release
     if release and release >= (23, 2):
         return
+    folders: dict[str, int] = {}
     for option in filter(None, map(options.get, ("output", "error"))):
         folder = os.path.dirname(os.path.join(options.text("chdir") or "", option.value.text))
-        if "/" not in option.value.text or not option.value.known or re.search(r"[$`~]", folder):
-            continue
+        if "/" in option.value.text and option.value.known and not re.search(r"[$`~]", folder):
+            folders.setdefault(os.path.normpath(folder), option.line)
+    for folder, line in folders.items():
+        level: Level | None = None
         if re.search(r"%\d*[jJA]", folder):
+            level = "info" if script.cluster.local_options is None else "error"
             fix = "keep the job's id out of the folder: it cannot be made beforehand"
         elif "%" not in folder and not os.path.isdir(folder):
+            level = _missing_folder_level(script, folder)
             fix = f"run `mkdir -p {folder}` before you submit; in the script it comes too late"
-        else:
-            continue
-        message = f"the folder {folder} does not exist, and Slurm makes it only from 23.02 on"
-        yield Fault(
-            option.line, message, fix, "info" if script.cluster.local_options is None else None
-        )
+        if level:
+            message = f"the folder {folder} does not exist, and Slurm makes it only from 23.02 on"
+            yield Fault(line, message, fix, level)
 
 
 def _unset(script: Script, value: Text) -> Faults:

@@ -1,7 +1,9 @@
 """Rules for how many copies of a program or a launcher the script starts."""
 
 import re
+from itertools import takewhile
 
+from hpcfit.check.bash.options import read_options
 from hpcfit.check.bash.text import EMPTY, TASK_RANK, join
 from hpcfit.check.rules.advice import (
     TASK_ZERO,
@@ -16,18 +18,29 @@ from hpcfit.check.sbatch.calls import Call
 from hpcfit.check.sbatch.reading import Script
 from hpcfit.check.sbatch.request import Request
 from hpcfit.check.sbatch.trainings import TrainingCall, gpus_in_reach
+from hpcfit.check.sbatch.wrappers import SSH
 from hpcfit.core.words import count
 
 _HOST_LIST = re.compile(r"host_?(file|list|s\b)|node_?(file|list)|machine_?file|\bray[_.]", re.I)
+# These programs start or query a pool of workers, to which a single driver then sends its work.
+_CLUSTERS = ("ray", "dask", "dask-scheduler", "dask-worker", "dask-ssh", "ipcluster")
 
 
-def _reaches_other_nodes(script: Script, training: TrainingCall) -> bool:
+def reaches_other_nodes(script: Script, training: TrainingCall) -> bool:
     """Return whether a program seems to reach other nodes itself, by a host list or with Ray."""
     call = training.call
+    earlier = {id(each) for each in takewhile(lambda each: each is not call, script.calls)}
+    # A script that is not read may have started workers, but not the ranks of this training.
+    has_workers = any(
+        other.name in _CLUSTERS or (other.is_script and not training.says_distributed)
+        for other in script.others
+        if id(other) in earlier
+    )
     names = [name for name, value in call.env.items() if value.line]
     written = [each.stdout.text for each in script.calls if each.stdout]
     texts = [*names, *written, *(word.text.replace("-", "_") for word in call.words)]
-    return not training.launcher and any(_HOST_LIST.search(text[:300]) for text in texts)
+    has_hosts = any(_HOST_LIST.search(text[:300]) for text in texts)
+    return not training.launcher and (has_workers or has_hosts)
 
 
 def _with_srun(script: Script, training: TrainingCall) -> str:
@@ -58,7 +71,7 @@ def _mentions_srun(call: Call) -> bool:
     return bool(re.search(r"\b(srun|ssh)\b", join(call.words, " ").text))
 
 
-def _needs_srun(training: TrainingCall, request: Request) -> bool:
+def needs_srun(training: TrainingCall, request: Request) -> bool:
     several_nodes = (request.nodes or 1) > 1
     if launcher := training.launcher:
         uses_ssh = launcher.name == "deepspeed" or launcher.options.get("deepspeed-hostfile")
@@ -76,7 +89,8 @@ def _needs_srun(training: TrainingCall, request: Request) -> bool:
 def missing_srun(script: Script) -> Faults:
     """A job of several nodes or tasks starts its distributed program without srun. The script
     runs once, on the first node, so one copy starts and waits for the rest until it times out.
-    A program that is given a list of hosts is taken to reach them by itself.
+    A program that is given a list of hosts, or follows `ray` or a script that may start workers, is
+    taken to reach the other nodes by itself.
 
     Bad:
         #SBATCH --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 --cpus-per-task=8
@@ -102,8 +116,8 @@ def missing_srun(script: Script) -> Faults:
     ):
         return
     for training in suspects:
-        alone = training.copies == 1 and not _reaches_other_nodes(script, training)
-        if alone and _needs_srun(training, request):
+        alone = training.copies == 1 and not reaches_other_nodes(script, training)
+        if alone and needs_srun(training, request):
             nodes, launcher = request.nodes or 1, training.launcher
             wanted = count(nodes, "node") if nodes > 1 else count(request.tasks or 1, "task")
             name = launcher.name if launcher else training.call.name
@@ -233,3 +247,66 @@ def process_count_mismatch(script: Script) -> Faults:
     ]
     if all(faults):
         yield from filter(None, faults)
+
+
+@rule("warning")
+def training_repeated_per_task(script: Script) -> Faults:
+    """srun starts more identical copies of a program than the node has GPUs. `--ntasks` counts
+    copies, not CPUs, so they repeat the same work and overwrite each other's files. Only
+    information if the job also has `--cpus-per-task`: the program may read `SLURM_PROCID`.
+
+    Bad:
+        #SBATCH --nodes=1 --ntasks=8 --gpus-per-node=1
+        srun python train.py
+    Good:
+        #SBATCH --nodes=1 --ntasks=1 --cpus-per-task=8 --gpus-per-node=1
+        srun python train.py
+    """
+    request = script.request
+    # With --ntasks-per-gpu, the tasks share a GPU on purpose.
+    if (
+        not (gpus := request.most_gpus)
+        or request.exclusive
+        or request.options.get("ntasks-per-gpu")
+    ):
+        return
+    for training in script.main_trainings:
+        step, call = training.step, training.call
+        if not step or training.distributed or call.tested_rank or call.context.elsewhere:
+            continue
+        own = (value for value in call.env.values() if value.line)
+        if any(TASK_RANK in text.text for text in (*call.words, *own)):
+            continue
+        tasks = step.tasks_per_node
+        if not tasks and not request.options.get("nodes", "gpus-per-task"):
+            tasks = step.tasks  # Slurm takes as few nodes as it can.
+        if tasks and tasks > gpus:
+            message = f"srun starts {tasks} copies of this command for {count(gpus, 'GPU')}"
+            stated = request.options.get("cpus-per-task") or step.options.get("cpus-per-task")
+            cpus = max(1, (request.cpus or tasks) // gpus)
+            fix = f"start {count(gpus, 'task')} per node, and {more_cpus(script, cpus)}"
+            yield Fault(step.line, message, fix, "info" if stated else None)
+
+
+@rule("warning")
+def ssh_without_command(script: Script) -> Faults:
+    """ssh is given a host and no command. In a batch job it logs in and leaves at once, and the
+    lines below it run on the first node.
+
+    Bad:
+        #SBATCH --nodes=2
+        for host in $(scontrol show hostnames); do
+            ssh "$host"
+            cp -r data /tmp
+        done
+    Good:
+        #SBATCH --nodes=2
+        srun --ntasks-per-node=1 cp -r data /tmp
+    """
+    # An ssh with a command is not among the calls: its remote commands are there instead.
+    for call in (call for call in script.others if call.name == "ssh"):
+        options = read_options(call.words[1:], SSH)
+        if (options.rest or options.open) and not options.get(*"GMNOQVW"):
+            message = "ssh gets no command, so the lines below run here and not on that host"
+            fix = "put the command after the host, or run it with `srun --ntasks-per-node=1`"
+            yield Fault(call.line, message, fix)

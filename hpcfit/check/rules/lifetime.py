@@ -111,3 +111,37 @@ def background_without_wait(script: Script) -> Faults:
     if abandoned and script.request.options.given:
         message = "this runs in the background, and Slurm kills it when the script ends"
         yield Fault(abandoned.line, message, "end the script with `wait`")
+
+
+@rule("info")
+def failure_hidden(script: Script) -> Faults:
+    """The training's exit status is lost, to a pipe without `pipefail` or to a later command
+    without `set -e`. A job that crashed then ends as COMPLETED, and `afterok` jobs start.
+
+    Bad:
+        #SBATCH --cpus-per-task=8
+        python train.py | tee train.log
+        echo done
+    Good:
+        #SBATCH --cpus-per-task=8
+        set -eo pipefail
+        python train.py | tee train.log
+        echo done
+    """
+    if not script.main_trainings or "ERR" in script.traps:
+        return
+    call = script.main_trainings[-1].call
+    # A sourced file may have set either option, and a later program may fail in its turn.
+    later = script.calls[[id(each) for each in script.calls].index(id(call)) + 1 :]
+    if call.env_open or call.context.background or not all(map(is_chore, later)):
+        return
+    # A command that is kept in a variable has its first word above the srun that starts it.
+    line = max(call.line, (call.context.step or call).line)
+    ends = "so the job ends as COMPLETED even if it fails"
+    if call.fate == "pipe" and "PIPESTATUS" not in script.source:
+        message = f"the pipe drops this command's exit status, {ends}"
+        yield Fault(line, message, "put `set -eo pipefail` above it")
+    elif call.fate == "later" and not re.search(r"\$\{?(\?|PIPESTATUS)", script.source):
+        message = f"a later command replaces this one's exit status, {ends}"
+        fix = "put `set -e` above it; or put `status=$?` below it, and end with `exit $status`"
+        yield Fault(line, message, fix)

@@ -157,7 +157,8 @@ def bash_syntax_error(script: Script) -> Faults:
 
 @rule("info")
 def commands_not_checked(script: Script) -> Faults:
-    """Only the directives were checked: the script is not bash, or is too long to follow.
+    """Only the directives were checked: the script is not bash, or is too long to follow. Or a
+    condition that is sure to hold ends the script before any training, and the rest was not read.
 
     Bad:
         #!/usr/bin/env python
@@ -172,3 +173,7 @@ def commands_not_checked(script: Script) -> Faults:
         message = f"only the directives were checked: {script.unread}"
         fix = "to have its commands checked, start them from a short bash script"
         yield Fault(script.directives.first_command, message, fix)
+    elif script.skipped and not any(t.says_training for t in script.trainings):
+        message = "nothing from here on was checked: as it is written, the script exits above"
+        fix = "check a copy in which the condition of that `exit` does not hold"
+        yield Fault(script.skipped, message, fix)

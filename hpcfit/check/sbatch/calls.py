@@ -1,7 +1,7 @@
 """Records of the programs that a script runs, with wrappers such as srun and env removed."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hpcfit.check.bash.options import Option, Options
 from hpcfit.check.bash.text import Text
@@ -11,14 +11,17 @@ from hpcfit.check.sbatch.request import SrunStep
 CHORES = frozenset(
     """
     awk basename bc cat cd chmod conda cp curl cut date dd deactivate df dirname disown du echo env
-    expr fallocate false find free getent git grep gunzip gzip head hostname id ifconfig ip jobs
-    kill ldd ln ls lscpu mail mamba md5sum micromamba mkdir mktemp ml module mv nproc nslookup
+    expr fallocate false find free getconf getent git grep gunzip gzip head hostname id ifconfig ip
+    jobs kill ldd ln ls lscpu mail mamba md5sum micromamba mkdir mktemp ml module mv nproc nslookup
     numactl nvcc nvidia-cuda-mps-control nvidia-smi pigz pip pip3 pixi poetry popd printenv printf
     ps pushd pwd pyenv readlink realpath rm rmdir rocm-smi rsync sacct sbatch sbcast scontrol sed
     seff seq shopt shuf sinfo sleep sort spack squeue sstat stat sync tail tar tee test touch tr
     type ulimit umask uname uniq unzip uv virtualenv wandb wc wget which whoami workon zip zstd
     """.split()
 )
+
+# A command's exit status is either tested by the script, or lost to a pipe or to a later command.
+Fate = Literal["tested", "pipe", "later"]
 
 
 class Container(NamedTuple):
@@ -52,6 +55,7 @@ class Call(NamedTuple):
     # A line inserted above this line runs after that setup and before this call. It is 0 if there
     # is no such place.
     entry: int = 0
+    fate: Fate | None = None  # This is None if a failure of the call fails the script.
 
     @property
     def name(self) -> str:

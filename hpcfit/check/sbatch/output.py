@@ -1,5 +1,6 @@
 """Predict the output of the few commands that scripts use to compute numbers and host names."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from hpcfit.check.bash.arithmetic import Number
@@ -10,6 +11,11 @@ from hpcfit.check.sbatch.request import Request
 from hpcfit.core.threads import POOLS
 
 _HOOK = {"hook", "shell-hook", "init", "activate"}
+# These commands count the CPUs of the whole node, and not those that the job may use.
+_COUNTS_THE_NODE = re.compile(
+    r"nproc --all|getconf _NPROCESSORS_(ONLN|CONF)|grep -c \^?processor /proc/cpuinfo"
+    r"|python[0-9.]* -c import (os|multiprocessing); ?print\(\2\.cpu_count\(\)\)"
+)
 
 
 def _rows(rows: Sequence[object]) -> str:
@@ -70,6 +76,8 @@ def printed(
             text = ":"  # Its output only activates an environment, so a no-op stands in for it.
         case ["mktemp", *rest]:
             text = f"/dev/shm/{SOMETHING}" if "/dev/shm" in " ".join(rest) else SOMETHING
+        case command if _COUNTS_THE_NODE.fullmatch(" ".join(command)):
+            text = str(request.node_cpus or SOMETHING)
         case ["nproc"] if not step and not call.env_open:
             # nproc obeys OMP_NUM_THREADS.
             limit = call.env.get("OMP_NUM_THREADS")

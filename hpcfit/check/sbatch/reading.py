@@ -1,18 +1,20 @@
 """Work out once what a script asks for and what it starts. Every rule reads the result."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from hpcfit.check.bash.options import Options
 from hpcfit.check.bash.outline import Outline
+from hpcfit.check.bash.state import Budget
 from hpcfit.check.bash.syntax import parse
 from hpcfit.check.bash.text import Text, Unreadable, numbered
 from hpcfit.check.sbatch.calls import Call
 from hpcfit.check.sbatch.directives import Directives, read_directives
 from hpcfit.check.sbatch.known_options import Release
 from hpcfit.check.sbatch.request import Request, read_request
-from hpcfit.check.sbatch.shell import Shell
+from hpcfit.check.sbatch.shell import Shell, shebang
 from hpcfit.check.sbatch.trainings import TrainingCall, find_trainings, is_chore
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ class Script(NamedTuple):
     # Maps each script that this one writes and submits to its sbatch options.
     submitted: Mapping[Text, Options]
     unread: str  # This says why only the directives were read, and is empty if all was read.
+    skipped: int  # This is the first line that a conditional `exit` kept from being read, or 0.
 
     @property
     def node(self) -> "Node | None":
@@ -54,6 +57,48 @@ class Script(NamedTuple):
     def programs(self) -> list[Call]:
         """All calls except housekeeping commands (chores)."""
         return [*self.others, *(training.call for training in self.trainings)]
+
+    @property
+    def main_trainings(self) -> list[TrainingCall]:
+        """The trainings, less what only prepares or sums up for one that is evidently the work."""
+        if not any(training.says_training for training in self.trainings):
+            return self.trainings
+        return [t for t in self.trainings if t.says_training or t.call.context.background]
+
+
+def _launches(shell: Shell) -> set[int]:
+    """Return the lines that start a training, a step or another script."""
+    trainings = [training.call for training in find_trainings(shell.calls, shell.request)]
+    scripts = [call for call in shell.calls if call.is_script and not is_chore(call)]
+    return {call.line for call in (*trainings, *scripts)}
+
+
+def _gives_up(shell: Shell) -> bool:
+    at_guard = shell.exiting is not None and all(map(is_chore, shell.exiting))
+    return at_guard or not _launches(shell)
+
+
+def _past_guards(follow: Callable[[frozenset[str]], Shell]) -> Shell:
+    """Follow a script with its defaults, except for those that keep it from starting its work.
+
+    A script that stops at `[[ -z ${CONFIG:-} ]] && exit` is submitted with CONFIG set. `follow`
+    takes the variables that count as set, and all its calls share one budget.
+    """
+    best = trial = follow(frozenset())
+    with suppress(Unreadable):
+        while _gives_up(trial) and trial.defaulted:
+            trial = follow(trial.given | trial.defaulted)
+        if _launches(trial) - _launches(best):
+            best = trial
+        # Give back every default that no guard objects to, such as that of `${WORKERS:-8}`.
+        for name in sorted(best.given):
+            trial = follow(best.given - {name})
+            if _launches(trial) and (trial.skipped, _gives_up(trial)) == (
+                best.skipped,
+                _gives_up(best),
+            ):
+                best = trial
+    return best
 
 
 def read_script(source: str, cluster: Cluster, command_line: Options | None = None) -> Script:
@@ -73,7 +118,16 @@ def read_script(source: str, cluster: Cluster, command_line: Options | None = No
         if _OTHER_LANGUAGE.match(text):
             unread = "it is not a bash script"
         if not unread:
-            shell.follow(parse(outline, whole_file=True))
+            statements, budget = parse(outline, whole_file=True), Budget()
+
+            def follow(given: frozenset[str]) -> Shell:
+                fresh = Shell(request, cluster.release)
+                fresh.given, fresh.budget = given, budget
+                fresh.state.set_options(shebang(text))
+                fresh.follow(statements)
+                return fresh
+
+            shell = _past_guards(follow)
     except (Unreadable, RecursionError) as error:
         # Discard the partial result, which would mislead: a `wait` may be in the unread part.
         unread, shell = _reason(error), Shell(request, cluster.release)
@@ -98,6 +152,7 @@ def read_script(source: str, cluster: Cluster, command_line: Options | None = No
         shell.replaced,
         shell.submitted,
         unread,
+        shell.skipped,
     )
 
 

@@ -67,6 +67,7 @@ class Request(NamedTuple):
     usable_cpus: int | None
     memory: int | None  # This is in bytes per node.
     exclusive: bool
+    node_cpus: int | None  # This is all that the node has, whatever the job's share is.
 
     @property
     def tasks_per_node(self) -> int | None:
@@ -141,6 +142,12 @@ def _from_usage(rows: list[str]) -> list[Option]:
     ]
 
 
+def _asks_for_resources(options: Options) -> bool:
+    """A number of tasks says only how the program is started, unless it comes with a time limit."""
+    sizes = ("nodes", "cpus-per-task", *GPU_OPTIONS, *MEMORY_OPTIONS)
+    return bool(options.get(*sizes) or (options.get(*_PART_OF_A_NODE) and options.get("time")))
+
+
 def read_request(
     directives: Directives, rows: list[str], node: "Node | None", command_line: Options
 ) -> Request:
@@ -149,7 +156,7 @@ def read_request(
     options = Options(tuple({o.name: o for o in (*_from_usage(rows), *given)}.values()))
     if len(directives.components) > 1:
         options = Options(open=True)
-    elif directives.open or command_line.open or not options.get("nodes", *_PART_OF_A_NODE):
+    elif directives.open or command_line.open or not _asks_for_resources(options):
         # Options may be missing: a script that asks for no resources gets them at submission.
         options = options._replace(open=True)
     nodes, tasks = _shape(options)
@@ -168,8 +175,9 @@ def read_request(
     # A job that asks for no part of a node is assumed to run at a site that gives whole nodes.
     if not options.get("mincpus", *_PART_OF_A_NODE):
         usable = None
+    node_cpus = node.cores * node.threads_per_core if node else None
     if exclusive and node:
-        usable = node.cores * node.threads_per_core
+        usable = node_cpus
     elif exclusive and (cpus or 0) < _WHOLE_NODE_CPUS:
         usable = None
     memory = None
@@ -177,7 +185,7 @@ def read_request(
         memory = times(slurm_size(options.text(name)), units) or memory
     if node and slurm_size(options.text("mem")) == 0:
         memory = node.memory
-    return Request(options, nodes, tasks, gpus, cpus, usable, memory, exclusive)
+    return Request(options, nodes, tasks, gpus, cpus, usable, memory, exclusive, node_cpus)
 
 
 class SrunStep(NamedTuple):

@@ -192,7 +192,7 @@ class Shell(Builtins):
         """Follow a new process through its wrappers."""
         outer, earlier = self.context.step, len(self.output)
         with self.subshell():
-            while found := unwrap(words, self.state, self.context, self.request):
+            while found := unwrap(words, self.state, self.context, self.request, self.stdin):
                 self.budget.spend(len(words) / 4 + len(self.state.exported) / 10)
                 words, self.context = found
             if not self._inner_shell(words):
@@ -234,8 +234,10 @@ class Shell(Builtins):
         Return False otherwise.
         """
         source: Text | None = None
+        flags: list[str] = []
         if program_name(words[0]) in _SHELLS:
             options = read_options(words[1:], _SHELL_OPTIONS)
+            flags = [word.text for word in words[1 : len(words) - len(options.rest)]]
             words = options.rest
             if options.get("c") and words:
                 source, words = words[0], words[1:]
@@ -252,11 +254,18 @@ class Shell(Builtins):
             for name, value in state.variables.items()
         }
         state.name, state.arguments = (words or ANYTHING)[0], tuple(words[1:])
+        state.options = frozenset()
+        state.set_options(flags or shebang(source.text))
         outer = self.traps, self.locals, self.stdin
         self.traps, self.locals, self.stdin = {}, [], None
         self.evaluate(source)
         self.traps, self.locals, self.stdin = outer
         return True
+
+
+def shebang(source: str) -> list[str]:
+    """Return the words of a script's #! line."""
+    return source.partition("\n")[0].split() if source.startswith("#!") else []
 
 
 def _path(word: Text) -> str:

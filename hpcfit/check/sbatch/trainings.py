@@ -137,8 +137,10 @@ def _share_of_node(step: SrunStep | None, request: Request) -> tuple[int | None,
     tasks = step.tasks_per_node
     if step.options.open or step.options.get("cpus-per-gpu"):
         return tasks, None
-    if option := step.options.get("cpus-per-task"):
-        return tasks or 1, times(tasks or 1, option.value.number)
+    if each := step.options.get("cpus-per-task"):
+        return tasks or 1, times(tasks or 1, each.value.number)
+    if exported := step.env.get("SRUN_CPUS_PER_TASK"):
+        return tasks or 1, times(tasks or 1, exported.number)
     if tasks is None and step.tasks:
         return 1, share(request.usable_cpus, step.tasks)
     return tasks or 1, request.usable_cpus

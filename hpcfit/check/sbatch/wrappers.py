@@ -49,7 +49,7 @@ _CONTAINER = grammar(
     "nv nvccli rocm e/cleanenv C/containall c/contain compat net",
 )
 _PROGRAM = re.compile(r"python[0-9.]*|(ba)?sh|torchrun|accelerate|deepspeed|env|uv|.*\.(sh|py)")
-_SSH = grammar("o p i l F J E L R D")
+SSH = grammar("B b c D E e F I i J L l m O o p Q R S W w")
 _CONTAINERS = ("apptainer", "singularity")
 
 Unwrapped = tuple[Sequence[Text], Context]
@@ -129,8 +129,23 @@ def _container(words: Sequence[Text], state: State, context: Context) -> Unwrapp
     return rest, context._replace(container=container)
 
 
+def _ssh(words: Sequence[Text], context: Context, stdin: Text | None) -> Unwrapped | None:
+    """Return the remote shell, or None if ssh is given no command, as words or as its input."""
+    options = read_options(words[1:], SSH)
+    values = [option.value for option in options.given]
+    unknown = [word for word in words[1 : len(words) - len(options.rest)] if word.anything]
+    operands = len(options.rest) + len(unknown) - sum(value.anything for value in values)
+    shell, there = at(words[0].line, "bash"), context._replace(elsewhere=True)
+    if operands <= 1:
+        return ([shell], there) if stdin else None
+    # If a program comes first, then the unknown word before it was the host.
+    has_host = options.rest and not (unknown and _PROGRAM.fullmatch(program_name(options.rest[0])))
+    remote = options.rest[1:] if has_host else options.rest
+    return [shell, at(shell.line, "-c"), join(remote or [at(shell.line, UNKNOWN)], " ")], there
+
+
 def unwrap(
-    words: Sequence[Text], state: State, context: Context, request: Request
+    words: Sequence[Text], state: State, context: Context, request: Request, stdin: Text | None
 ) -> Unwrapped | None:
     """Return the command that a wrapper starts and its context, or None if there is no wrapper.
 
@@ -144,9 +159,7 @@ def unwrap(
     if name in _MPI:
         return [at(words[0].line, UNKNOWN), *words], context._replace(elsewhere=True)
     if name == "ssh":
-        host, *remote = read_options(words[1:], _SSH).rest or words
-        shell = [at(host.line, "bash"), at(host.line, "-c"), join(remote or [host], " ")]
-        return shell, context._replace(elsewhere=True)
+        return _ssh(words, context, stdin)
     if name == "env":
         rest = _env(words, state)
         return (rest, context) if rest else None

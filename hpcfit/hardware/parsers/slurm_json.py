@@ -18,6 +18,7 @@ _TEXT_KEYS = {
     "real_memory": "realmemory",
     "specialized_memory": "memspeclimit",
     "gres": "gres",
+    "tres": "cfgtres",
     "features": "features",
     "architecture": "arch",
     "partitions": "partitions",

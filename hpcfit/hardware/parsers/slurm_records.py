@@ -17,6 +17,7 @@ Record = Mapping[str, str]
 _NOTHING = ("", "(null)", "n/a", "none", "unlimited", "infinite")
 _BRACKETS = re.compile(r"\([^()]*\)")
 _AMOUNT = re.compile(r"\d{1,12}", re.ASCII)
+_TRES_GPUS = re.compile(r"(?:^|,)gres/gpu(:[\w.+-]+)?=(\d{1,12})(?=,|$)", re.ASCII)
 _NAMES = {"realmemory": "RealMemory", "cputot": "CPUTot", "cpus": "CPUs"}
 
 
@@ -59,6 +60,17 @@ def gpus_in(gres: str) -> tuple[tuple[str, int], ...]:
     return tuple(sorted((+gpus).items()))
 
 
+def _gres_from_tres(tres: str) -> str | None:
+    """Write the GPUs of a CfgTRES value as Gres does, or return None if it lists none.
+
+    It lists GPUs only if the site accounts for them. `gres/gpu` counts all, whatever their type.
+    """
+    counts = {kind: int(number) for kind, number in _TRES_GPUS.findall(tres)}
+    total = counts.pop("", 0)
+    counts[""] = max(0, total - sum(counts.values()))
+    return ",".join(f"gpu{kind}:{number}" for kind, number in counts.items() if number) or None
+
+
 def node_from(record: Record, authority: int) -> SlurmNode:
     cpus = _number(record, "cputot", "cpus", "procs")
     sockets = _number(record, "socketsperboard", "sockets")
@@ -68,7 +80,7 @@ def node_from(record: Record, authority: int) -> SlurmNode:
         sockets *= boards
     elif sockets and cpus == sockets * boards * (cores or 1) * (threads or 1):
         sockets *= boards  # Older controllers give the sockets of one board.
-    gres = record.get("gres", "" if authority == 1 else None)
+    gres = record.get("gres", "" if authority == 1 else _gres_from_tres(record.get("cfgtres", "")))
     reserved = _value(record, "cpuspeclist")
     memory = _number(record, "realmemory")
     configured = authority == 1 or (authority == 2 and memory is not None)

@@ -1,0 +1,172 @@
+"""Rules for GPUs, CPUs and nodes that the job asks for and its launches leave out."""
+
+from hpcfit.check.rules.advice import srun_in_front
+from hpcfit.check.rules.cpus import has_too_many_workers
+from hpcfit.check.rules.gpus import visible_devices
+from hpcfit.check.rules.launch import needs_srun, reaches_other_nodes
+from hpcfit.check.rules.rule import Fault, Faults, rule
+from hpcfit.check.rules.steps import lightning_setting
+from hpcfit.check.sbatch.reading import Script
+from hpcfit.check.sbatch.request import gpus_per_node
+from hpcfit.check.sbatch.trainings import TrainingCall
+from hpcfit.core.words import count
+
+
+def _whole_work(script: Script) -> list[TrainingCall]:
+    """Return the main trainings, or none if a program that is not understood may use the rest."""
+    unseen = any(
+        call.is_script or call.context.elsewhere or call.context.background
+        for call in script.others
+        if call.name != "tensorboard"
+    )
+    trainings = script.main_trainings
+    return [] if unseen or any(t.call.context.elsewhere for t in trainings) else trainings
+
+
+def _in_turn(trainings: list[TrainingCall]) -> bool:
+    """Return whether the trainings run one after another, so that each could have the whole job."""
+    jobs = {training.call.context.background for training in trainings}
+    repeated = any(training.call.context.repeated for training in trainings)
+    return jobs == {0} or (len(jobs) == 1 and not repeated)
+
+
+def _masked(trainings: list[TrainingCall], gpus: int) -> Fault | None:
+    masks = list(filter(None, map(visible_devices, trainings)))
+    # The indices count from a step's or a task's own GPUs, so equal ones may mean different GPUs.
+    steps = [training.step for training in trainings if training.step]
+    if steps and (not _in_turn(trainings) or any(step.tasks_per_node != 1 for step in steps)):
+        return None
+    used = {index for _, indices in masks for index in indices}
+    if len(masks) < len(trainings) or not used < set(range(gpus)):
+        return None
+    if any((training.processes or 1) > len(used) for training in trainings):
+        return None  # The rule ranks-exceed-gpus reports this case.
+    message = f"CUDA_VISIBLE_DEVICES leaves the training {len(used)} of the job's {gpus} GPUs"
+    fix = f"ask for {count(len(used), 'GPU')}, or use them all; and leave the variable to Slurm"
+    return Fault(masks[0][0].line, message, fix)
+
+
+def _too_few_gpus(script: Script, training: TrainingCall, gpus: int) -> Fault | None:
+    step, options = training.step, script.request.options
+    tasks = step.tasks_per_node if step else 1
+    if step and step.options.open:
+        return None
+    if step and 0 < (taken := gpus_per_node(step.options, step.nodes, step.tasks) or 0) < gpus:
+        message = f"srun takes {taken} of the job's {gpus} GPUs per node"
+        return Fault(step.line, message, f"drop srun's option for GPUs, or ask for only {taken}")
+    devices = lightning_setting(training, "devices")
+    if devices and (used := devices.value.number) and used < gpus and tasks in (1, used):
+        message = f"Lightning is told devices={used}, and the job has {gpus} GPUs per node"
+        also = f" and ask for --ntasks-per-node={gpus}" if step else ""
+        return Fault(devices.line, message, f"write devices={gpus}{also}, or ask for fewer GPUs")
+    # A single task may start its own ranks, and a task that is given several GPUs may use them.
+    if not step or not tasks or not 1 < tasks < gpus or training.launcher or devices:
+        return None
+    if training.distributed and not any(o.get("gpus-per-task") for o in (options, step.options)):
+        message = f"srun starts {tasks} ranks on a node with {gpus} GPUs, and most ranks use one"
+        return Fault(
+            step.line, message, f"start {gpus} tasks per node, or ask for fewer GPUs", "info"
+        )
+    return None
+
+
+@rule("warning")
+def gpus_left_idle(script: Script) -> Faults:
+    """`CUDA_VISIBLE_DEVICES`, srun's options or Lightning's `devices` keep every training from some
+    of the job's GPUs. Only information if srun merely starts fewer ranks than there are GPUs.
+
+    Bad:
+        #SBATCH --gpus-per-node=4 --cpus-per-task=16
+        CUDA_VISIBLE_DEVICES=0 python train.py
+    Good:
+        #SBATCH --gpus-per-node=1 --cpus-per-task=16
+        python train.py
+    """
+    trainings, gpus = _whole_work(script), script.request.gpus
+    if not trainings or not gpus:
+        return
+    if fault := _masked(trainings, gpus):
+        yield fault
+    elif _in_turn(trainings):
+        faults = [_too_few_gpus(script, training, gpus) for training in trainings]
+        yield from filter(None, faults if all(faults) else ())
+
+
+def _cpus_taken(script: Script, training: TrainingCall) -> int | None:
+    """Return the CPUs per node that a training's step is confined to."""
+    step, release = training.step, script.cluster.release
+    if not step or step.options.open or step.env_open or not step.tasks_per_node:
+        return None
+    if step.options.get("cpus-per-task") or "SRUN_CPUS_PER_TASK" in step.env:
+        return training.cpus
+    # From 23.11 on, srun inherits the job's number, which was meant for a job of more tasks.
+    each = script.request.options.number("cpus-per-task")
+    inherits = release and release >= (23, 11) and not step.options.get("cpu-bind", "cpus-per-gpu")
+    return each * step.tasks_per_node if each and inherits else None
+
+
+@rule("warning")
+def cpus_left_idle(script: Script) -> Faults:
+    """srun gives every training at most half of the CPUs that the job asks for. This often happens
+    when a job with a task for each GPU starts torchrun as one task, with one task's CPUs.
+
+    Bad:
+        #SBATCH --nodes=1 --ntasks-per-node=4 --cpus-per-task=8 --gpus-per-node=4
+        srun --ntasks=1 --cpus-per-task=8 torchrun --standalone --nproc-per-node=4 train.py
+    Good:
+        #SBATCH --nodes=1 --ntasks-per-node=4 --cpus-per-task=8 --gpus-per-node=4
+        srun --ntasks=1 --cpus-per-task=32 torchrun --standalone --nproc-per-node=4 train.py
+    """
+    trainings, request = _whole_work(script), script.request
+    if not request.cpus or not request.nodes or not _in_turn(trainings):
+        return
+    faults = []
+    for training in trainings:
+        step, taken = training.step, _cpus_taken(script, training)
+        if not step or not taken or taken * 2 > request.cpus:
+            return
+        # The rules ranks-exceed-cpus and workers-exceed-cpus report these cases.
+        if training.ranks <= (training.cpus or 0) and not has_too_many_workers(training):
+            message = f"srun gives the training {taken} of the job's {request.cpus} CPUs per node"
+            each = request.cpus // (step.tasks_per_node or 1)
+            faults.append(Fault(step.line, message, f"give srun --cpus-per-task={each}"))
+    yield from faults
+
+
+@rule("warning")
+def nodes_left_idle(script: Script) -> Faults:
+    """The job has several nodes, and every training runs on fewer: it is started without srun, or
+    srun is told to take fewer. More nodes do not make a single process faster. Only information
+    for a program that is not evidently a training, since it may call srun itself.
+
+    Bad:
+        #SBATCH --nodes=2 --gpus-per-node=1 --cpus-per-task=8
+        python train.py
+    Good:
+        #SBATCH --nodes=1 --gpus-per-node=1 --cpus-per-task=8
+        python train.py
+    """
+    trainings, request = _whole_work(script), script.request
+    nodes, used = request.nodes or 1, 0
+    if not _in_turn(trainings) or not request.options.get("nodes"):
+        return
+    for training in trainings:
+        # The rule missing-srun covers the distributed programs that are started without srun.
+        if not training.step and (training.launcher or needs_srun(training, request)):
+            return
+        # deepspeed, also under accelerate's config file, starts the other nodes by ssh.
+        launcher = training.launcher
+        uses_ssh = launcher and (launcher.name == "deepspeed" or not launcher.defaults_hold)
+        if uses_ssh or reaches_other_nodes(script, training) or training.call.env_open:
+            return
+        used = max(used, (training.step.nodes or nodes) if training.step else 1)
+    # A program that is not the training may still be the one that the nodes are for.
+    if used < nodes and not any(t.step for t in script.trainings if t not in trainings):
+        last = trainings[-1]
+        message = f"the training runs on {used} of the job's {nodes} nodes"
+        spread = (
+            "let srun take them all" if last.step else f"put `{srun_in_front(script)}` in front"
+        )
+        fix = f"ask for --nodes={used}; or, if the program can use more, {spread}"
+        sure = last.step or last.says_training
+        yield Fault((last.step or last.call).line, message, fix, None if sure else "info")
