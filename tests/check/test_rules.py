@@ -147,6 +147,7 @@ CASES = {
             "srun -N1 -n1 accelerate launch --config_file a --num_processes 8",
         ),
         (HALF, "python t.py --trainer.devices=⟨4|2⟩"),
+        (HALF, "nnUNetv2_train 1 2d 0 -num_gpus ⟨4|2⟩"),
     ],
     "visible-devices-outside-job": [
         (HALF, "CUDA_VISIBLE_DEVICES=⟨2,3|0,1⟩ python t.py"),
@@ -252,6 +253,7 @@ CASES = {
         (TASKS, "srun ⟨deepspeed|python⟩ t.py"),
     ],
     "task-count-mismatch": [
+        ("-N2 -n⟨1|2⟩", "srun python t.py"),
         ("-N2 -n⟨2|8⟩ --ntasks-per-node=4 --gpus-per-node=a100:4", "srun python t.py"),
         ("--ntasks 1 --tasks-per-node 4 --gres gpu:⟨4|1⟩", "srun python t.py"),
         ("-N2 ⟨-n4 |⟩--ntasks-per-node=4 --gpus=8", "srun ./run.sh"),
@@ -426,7 +428,7 @@ CASES = {
             TASKS + " -c12",
             "export OMP_NUM_THREADS=$SLURM_CPUS_⟨ON_NODE|PER_TASK⟩\nsrun -c12 python t.py",
         ),
-        (FULL, "export OMP_NUM_THREADS=48\nfor i in `seq 4`; do python t.py ⟨&|;⟩ done; wait"),
+        ("-c 48", "export OMP_NUM_THREADS=48\nfor i in `seq 4`; do python t.py ⟨&|;⟩ done; wait"),
         ("-c 4⟨| --exclusive⟩", "env OPENBLAS_NUM_THREADS=16 python t.py"),
         (ONE, "export OMP_NUM_THREADS=32\n[ -f small ] && OMP_NUM_THREADS=⟨32|8⟩\npython t.py"),
     ],
@@ -462,12 +464,17 @@ CASES = {
         (FULL, "srun -c48 --gres=gpu:⟨1|4⟩ python t.py"),
         (TASKS, "⟨|for i in 1 2 3 4; do ⟩srun -n1 -G1 python t.py⟨| & done; wait⟩"),
         (FULL, "python t.py trainer.devices=⟨1|4⟩"),
+        (FULL, "nnUNetv2_train $DATASET 2d 0⟨| -num_gpus 4⟩"),
+        (FULL, "nnUNetv2_train 1 2d 0 ⟨-num_gpus 2|$MORE⟩"),
+        (FULL, "accelerate launch --gpu_ids ⟨0,1|all⟩ t.py"),
+        (FULL, "deepspeed --include localhost:0⟨|,1,2,3⟩ t.py"),
+        (HALF, "for i in 0 1; do python t.py --⟨fold|gpu⟩ $i & done; wait"),
         ("-N1 --ntasks-per-node=⟨2|4⟩ --gres=gpu:4", "srun python t.py --strategy ddp"),
         ("-N1 -n2 --gres=gpu:4", "srun python t.py⟨ --strategy ddp|⟩"),
     ],
     "cpus-left-idle": [
         (ONE, "srun -c⟨1|8⟩ python t.py"),
-        (FULL, f"export SRUN_CPUS_PER_TASK=⟨12|48⟩\nsrun {RUN}"),
+        (TASKS + " -c12", f"export SRUN_CPUS_PER_TASK=⟨12|48⟩\nsrun -n1 {RUN}"),
         ("-N1 -c8", "⟨|srun -c4 python u.py &\n⟩srun -c4 python t.py⟨|\nwait⟩"),
         (ONE, "srun -c1 python unpack.py\nsrun -c⟨2|8⟩ python train.py"),
     ],
@@ -481,7 +488,7 @@ CASES = {
     ],
     "ranks-exceed-cpus": [
         (FULL, f"srun -c⟨1|48⟩ {RUN}"),
-        ("--gres=gpu:4 -N1 --exclusive", f"SRUN_CPUS_PER_TASK=⟨1|32⟩ srun {RUN}"),
+        ("--gres=gpu:4 -N1 --exclusive", f"srun -c⟨1|32⟩ {RUN}"),
         ("--mem=8G⟨| -c4⟩", RUN),
     ],
     "training-repeated-per-task": [
@@ -515,6 +522,7 @@ CASES = {
     ],
     "fast-network-off": [
         ("-N⟨2|1⟩ --gres=gpu:4", "export NCCL_IB_DISABLE=1\nsrun python t.py"),
+        (TWO, "export NCCL_IB_DISABLE=1⟨| FI_PROVIDER=efa⟩\nsrun python t.py"),
         (TWO, "⟨export |⟩NCCL_NET=Socket\nsrun ./run.sh"),
         (FULL, f"NCCL_P2P_DISABLE=⟨1|0⟩ {RUN}"),
         ("-c8 -G⟨2|1⟩", "NCCL_P2P_DISABLE=1 python t.py"),
@@ -646,6 +654,8 @@ PORT = "torchrun --nproc_per_node 2 {} t.py"
         ("-o /no/such/%j", "python here.py", {}, None),
         ("-o /no/such/%j", "python t.py", HERE, "error"),
         ("-o %j/log", "module load cuda\npython t.py", {}, "info"),
+        ("-N1 --ntasks-per-node=1", RUN, {}, "info"),
+        ("-N1 -c2", RUN, {}, "warning"),
         ("-N2", "python train.py", {}, "warning"),
         ("-N2", "python driver.py", {}, "info"),
         ("-n4 -G1", "srun python t.py", {}, "warning"),
@@ -702,6 +712,8 @@ def test_only_what_is_sure_fails_a_script(header, body, known, level):
         'case "${1:-}" in\nbig) @ ;;\n*) exit 1 ;;\nesac',
         'if [ -n "${C:-}" ]; then @; fi',
         'main() {\n[ -z "${C:-}" ] && return 1\n@\n}\nmain',
+        'python unpack.py\n[ -n "${C:-}" ] || { notify-send failed; exit 1; }\n@',
+        'W=${W:-nice}\n[ -n "${DRY:-}" ] && exit\n[ -z "${C:-}" ] && exit\n$W @',
         "(( ${STEPS:-0} > 0 )) || exit\n@",
         '[ -z "${SLURM_GPUS:-}" ] && exit\n@',
         """bash -c '[ -z "${C:-}" ] && exit 1; @'""",
@@ -717,6 +729,8 @@ def test_a_branch_that_the_defaults_skip_is_not_held_against_the_job():
     assert codes(script(ONE, f'if [ "${{BIG:-0}}" = 1 ]; then {RUN}; else python t.py; fi')) == []
     body = f'if [ -z "${{BIG:-}}" ]; then python train.py; exit; fi\n{RUN}'
     assert codes(script(ONE, body)) == []
+    body = f'[ -z "${{C:-}}" ] && exit\npython t.py\nif [ -n "${{BIG:-}}" ]; then {RUN}; fi'
+    assert codes(script(ONE, "set -e\n" + body)) == []
 
 
 def test_a_slip_neither_hides_nor_raises_other_findings():

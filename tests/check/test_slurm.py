@@ -175,3 +175,18 @@ def test_srun_tells_where_task_zero_runs(slurm, tmp_path):
     job = slurm("sbatch", "--parsable", "-N2", "-n4", "--mem=1G", "--wrap", asking)
     assert slurm.wait(job) == "COMPLETED"
     assert (tmp_path / "asked").read_text() == "0\n"
+
+
+@pytest.mark.every_slurm
+def test_cpus_are_called_idle_when_the_step_lacks_them(slurm, here, tmp_path):
+    write("t.py", "import os\nprint(os.environ['SLURM_CPUS_ON_NODE'])\n")
+    launches = ["srun", "srun -n1", "srun -n1 -c2", "srun -n1 -c8", "SRUN_CPUS_PER_TASK=2 srun -n1"]
+    header = "#!/bin/bash\n#SBATCH -N1 --ntasks-per-node=4 -c2 --mem=1G\n"
+    rows = [f"{launch} python3 t.py >{index}.cpus\n" for index, launch in enumerate(launches)]
+    job = slurm("sbatch", "--parsable", write("job.sh", header + "".join(rows)))
+    assert slurm.wait(job) == "COMPLETED"
+    for index, row in enumerate(rows):
+        cpus = int((tmp_path / f"{index}.cpus").read_text().split()[0])
+        found = [f.message for f in findings(header + row, *here) if f.code == "cpus-left-idle"]
+        message = f"srun gives the training {cpus} of the job's 8 CPUs per node"
+        assert found == [message] * (cpus < 8), row

@@ -145,7 +145,8 @@ def workers_exceed_cpus(script: Script) -> Faults:
 @rule("warning")
 def ranks_exceed_cpus(script: Script) -> Faults:
     """A launcher starts more ranks than it has CPUs. To Slurm, the launcher and all its ranks are
-    one task, so they share what `--cpus-per-task` gives that task.
+    one task, so they share what `--cpus-per-task` gives that task. Only information for a job
+    that asks for no CPUs, GPUs or memory, as at sites that give whole nodes.
 
     Bad:
         #SBATCH --gpus-per-node=4 --cpus-per-task=32
@@ -164,4 +165,6 @@ def ranks_exceed_cpus(script: Script) -> Faults:
             if training.step and (not has or has >= ranks):
                 fix = f"give srun --cpus-per-task={has or enough}"
             message = f"{training.launcher.name}'s {ranks} ranks share {count(cpus, 'CPU')}"
-            yield Fault((training.step or training.call).line, message, fix)
+            sure = script.request.options.get("cpus-per-task", *GPU_OPTIONS, *MEMORY_OPTIONS)
+            line = (training.step or training.call).line
+            yield Fault(line, message, fix, None if sure or script.node else "info")

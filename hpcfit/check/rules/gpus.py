@@ -151,6 +151,8 @@ def _ranks_per_node(
         return step.tasks_per_node or 0, step.line, f"ask for --ntasks-per-node={gpus}{instead}"
     if devices := lightning_setting(training, "devices"):
         return devices.value.number or 0, devices.line, f"write devices={gpus}"
+    if option := training.nnunet_gpus:
+        return option.value.number or 0, option.line, f"give -num_gpus {gpus}"
     return None
 
 

@@ -1,5 +1,8 @@
 """Rules for GPUs, CPUs and nodes that the job asks for and its launches leave out."""
 
+import re
+
+from hpcfit.check.bash.text import join
 from hpcfit.check.rules.advice import srun_in_front
 from hpcfit.check.rules.cpus import has_too_many_workers
 from hpcfit.check.rules.gpus import visible_devices
@@ -54,8 +57,16 @@ def _too_few_gpus(script: Script, training: TrainingCall, gpus: int) -> Fault | 
     if step and 0 < (taken := gpus_per_node(step.options, step.nodes, step.tasks) or 0) < gpus:
         message = f"srun takes {taken} of the job's {gpus} GPUs per node"
         return Fault(step.line, message, f"drop srun's option for GPUs, or ask for only {taken}")
+    if (option := training.nnunet_gpus) and tasks == 1 and 0 < (option.value.number or 0) < gpus:
+        message = f"nnU-Net trains on {option.value.text} of the job's {gpus} GPUs"
+        return Fault(option.line, message, f"give -num_gpus {gpus}, or ask for fewer GPUs")
+    if training.launcher and (option := training.launcher.options.get("gpu-ids", "include")):
+        listed = re.fullmatch(r"(?:localhost:)?([0-9]+(?:,[0-9]+)*)", option.value.text)
+        if listed and (used := len(listed[1].split(","))) < gpus:
+            message = f"{training.launcher.name} is given {used} of the job's {gpus} GPUs"
+            return Fault(option.line, message, "drop that list, or ask for fewer GPUs")
     devices = lightning_setting(training, "devices")
-    if devices and (used := devices.value.number) and used < gpus and tasks in (1, used):
+    if devices and (used := devices.value.number or 0) and used < gpus and tasks in (1, used):
         message = f"Lightning is told devices={used}, and the job has {gpus} GPUs per node"
         also = f" and ask for --ntasks-per-node={gpus}" if step else ""
         return Fault(devices.line, message, f"write devices={gpus}{also}, or ask for fewer GPUs")
@@ -70,10 +81,20 @@ def _too_few_gpus(script: Script, training: TrainingCall, gpus: int) -> Fault | 
     return None
 
 
+def _may_choose_a_gpu(training: TrainingCall) -> bool:
+    call = training.call
+    names = " ".join(name for name, value in call.env.items() if value.line)
+    said = re.search(r"gpu|device|cuda|rank", f"{names} {join(call.words).text}", re.IGNORECASE)
+    unknown = call.env_open or any(word.anything for word in call.words)
+    return bool(said or unknown or training.step or training.distributed)
+
+
 @rule("warning")
 def gpus_left_idle(script: Script) -> Faults:
-    """`CUDA_VISIBLE_DEVICES`, srun's options or Lightning's `devices` keep every training from some
-    of the job's GPUs. Only information if srun merely starts fewer ranks than there are GPUs.
+    """`CUDA_VISIBLE_DEVICES`, srun's options, a launcher's list of GPUs, Lightning's `devices` or
+    nnU-Net's `-num_gpus` keep every training from some of the job's GPUs. Only information if srun
+    merely starts fewer ranks than there are GPUs, or if runs side by side are each given no GPU of
+    their own.
 
     Bad:
         #SBATCH --gpus-per-node=4 --cpus-per-task=16
@@ -90,18 +111,27 @@ def gpus_left_idle(script: Script) -> Faults:
     elif _in_turn(trainings):
         faults = [_too_few_gpus(script, training, gpus) for training in trainings]
         yield from filter(None, faults if all(faults) else ())
+    elif gpus > 1 and trainings[0].copies > 1 and not any(map(_may_choose_a_gpu, trainings)):
+        message = (
+            f"{trainings[0].copies} runs start side by side, and each may take GPU 0 of {gpus}"
+        )
+        fix = "give each run its own CUDA_VISIBLE_DEVICES"
+        yield Fault(trainings[0].call.line, message, fix, "info")
 
 
 def _cpus_taken(script: Script, training: TrainingCall) -> int | None:
     """Return the CPUs per node that a training's step is confined to."""
-    step, release = training.step, script.cluster.release
+    step, release = training.step, script.cluster.release or (23, 11)
     if not step or step.options.open or step.env_open or not step.tasks_per_node:
         return None
-    if step.options.get("cpus-per-task") or "SRUN_CPUS_PER_TASK" in step.env:
+    if step.options.get("cpus-per-task"):
         return training.cpus
     # From 23.11 on, srun inherits the job's number, which was meant for a job of more tasks.
     each = script.request.options.number("cpus-per-task")
-    inherits = release and release >= (23, 11) and not step.options.get("cpu-bind", "cpus-per-gpu")
+    inherits = release >= (23, 11) and not step.options.get("cpu-bind", "cpus-per-gpu")
+    # Releases differ on whether this variable or the job's number wins, so the two must agree.
+    if exported := step.env.get("SRUN_CPUS_PER_TASK"):
+        inherits = exported.number == each
     return each * step.tasks_per_node if each and inherits else None
 
 

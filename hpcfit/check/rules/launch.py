@@ -164,7 +164,8 @@ def launcher_per_task(script: Script) -> Faults:
 @rule("warning")
 def task_count_mismatch(script: Script) -> Faults:
     """`--ntasks` is below nodes × `--ntasks-per-node` in a job with one task for each GPU.
-    `--ntasks` wins, and the other GPUs sit idle.
+    `--ntasks` wins, and the other GPUs sit idle. Or it is below `--nodes`, and sbatch drops the
+    nodes that would have no task.
 
     Bad:
         #SBATCH --ntasks=1 --ntasks-per-node=4 --gpus-per-node=4 --cpus-per-task=8
@@ -176,6 +177,12 @@ def task_count_mismatch(script: Script) -> Faults:
     request, options = script.request, script.request.options
     option, per_node = options.get("ntasks"), options.number("ntasks-per-node")
     nodes = options.number("nodes") or request.nodes
+    if option and nodes and request.tasks and request.tasks < nodes:
+        message = (
+            f"with --ntasks={request.tasks}, the job gets only {request.tasks} of {nodes} nodes"
+        )
+        yield Fault(option.line, message, f"drop --ntasks, or ask for --nodes={request.tasks}")
+        return
     if not (option and per_node and nodes and request.tasks) or request.tasks >= nodes * per_node:
         return
     one_each = request.gpus == per_node or options.number("gpus") == nodes * per_node

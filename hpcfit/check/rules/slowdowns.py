@@ -25,6 +25,9 @@ def _settings(script: Script, effects: Mapping[str, str]) -> Iterator[tuple[int,
     for call in script.programs:
         for setting, effect in effects.items():
             name, _, slow = setting.partition("=")
+            # On libfabric's networks, such as EFA and Slingshot, NCCL needs no InfiniBand.
+            if name == "NCCL_IB_DISABLE" and any(each.startswith("FI_") for each in call.env):
+                continue
             if (value := call.env.get(name)) and value.text.upper() == slow:
                 yield value.line, name, f"{name}={value.text} {effect}"
 

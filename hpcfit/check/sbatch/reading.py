@@ -73,9 +73,9 @@ def _launches(shell: Shell) -> set[int]:
     return {call.line for call in (*trainings, *scripts)}
 
 
-def _gives_up(shell: Shell) -> bool:
-    at_guard = shell.exiting is not None and all(map(is_chore, shell.exiting))
-    return at_guard or not _launches(shell)
+def _stops_at_guard(shell: Shell) -> bool:
+    """Return whether a branch that is sure to be taken exits without launching anything."""
+    return shell.exiting is not None and _launches(shell).isdisjoint(c.line for c in shell.exiting)
 
 
 def _past_guards(follow: Callable[[frozenset[str]], Shell]) -> Shell:
@@ -84,21 +84,17 @@ def _past_guards(follow: Callable[[frozenset[str]], Shell]) -> Shell:
     A script that stops at `[[ -z ${CONFIG:-} ]] && exit` is submitted with CONFIG set. `follow`
     takes the variables that count as set, and all its calls share one budget.
     """
-    best = trial = follow(frozenset())
+    first = best = follow(frozenset())
     with suppress(Unreadable):
-        while _gives_up(trial) and trial.defaulted:
-            trial = follow(trial.given | trial.defaulted)
-        if _launches(trial) - _launches(best):
-            best = trial
+        while best.defaulted and (_stops_at_guard(best) or not _launches(best)):
+            best = follow(best.given | best.defaulted)
         # Give back every default that no guard objects to, such as that of `${WORKERS:-8}`.
         for name in sorted(best.given):
             trial = follow(best.given - {name})
-            if _launches(trial) and (trial.skipped, _gives_up(trial)) == (
-                best.skipped,
-                _gives_up(best),
-            ):
+            ends = {(_stops_at_guard(each), each.skipped) for each in (best, trial)}
+            if len(ends) == 1 and (_launches(trial) or not _launches(best)):
                 best = trial
-    return best
+    return best if _launches(best) - _launches(first) else first
 
 
 def read_script(source: str, cluster: Cluster, command_line: Options | None = None) -> Script:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hpcfit.check.bash.options import Option, read_options
-from hpcfit.check.bash.text import EMPTY, TASK_RANK, Text
+from hpcfit.check.bash.text import EMPTY, TASK_RANK, Text, at
 from hpcfit.check.sbatch.calls import CHORES, Call, program_name
 from hpcfit.check.sbatch.launchers import PYTHON, PYTHON_OPTIONS, LauncherCall, read_launcher
 from hpcfit.check.sbatch.request import GPU_OPTIONS, Request, SrunStep, gpus_per_node, share, times
@@ -55,6 +55,16 @@ class TrainingCall(NamedTuple):
         return Option(name, value, value.line) if value and value.text else None
 
     @property
+    def nnunet_gpus(self) -> Option | None:
+        """nnU-Net's `-num_gpus`, which is 1 unless it is given."""
+        call = self.call
+        if call.name != "nnUNetv2_train":
+            return None
+        default = Option("num_gpus", at(call.line, 1), call.line)
+        is_open = any(word.anything for word in call.words[4:])
+        return self.setting("num_gpus") or (None if is_open else default)
+
+    @property
     def says_distributed(self) -> bool:
         text = " ".join(word.text for word in self.call.words).lower()
         return bool(_DISTRIBUTED.search(text))
@@ -97,7 +107,7 @@ def _trains(call: Call) -> bool:
 def _settings(words: Sequence[Text]) -> Iterator[Option]:
     for word, following in zip(words, [*words[1:], EMPTY], strict=True):
         key, equals, _ = word.text.partition("=")
-        if equals or key.startswith("--") or ("." in key and key.isupper()):
+        if equals or key.startswith(("--", "-num_gpus")) or ("." in key and key.isupper()):
             name = key.lstrip("-+").rpartition(".")[2].lower().replace("-", "_")
             yield Option(name, word.cut(len(key) + 1) if equals else following, word.line)
         # torchvision's and timm's scripts take the number of workers as -j.
@@ -137,10 +147,8 @@ def _share_of_node(step: SrunStep | None, request: Request) -> tuple[int | None,
     tasks = step.tasks_per_node
     if step.options.open or step.options.get("cpus-per-gpu"):
         return tasks, None
-    if each := step.options.get("cpus-per-task"):
-        return tasks or 1, times(tasks or 1, each.value.number)
-    if exported := step.env.get("SRUN_CPUS_PER_TASK"):
-        return tasks or 1, times(tasks or 1, exported.number)
+    if option := step.options.get("cpus-per-task"):
+        return tasks or 1, times(tasks or 1, option.value.number)
     if tasks is None and step.tasks:
         return 1, share(request.usable_cpus, step.tasks)
     return tasks or 1, request.usable_cpus
