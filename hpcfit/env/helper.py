@@ -17,13 +17,14 @@ import psutil
 
 from hpcfit.core.files import list_folder
 from hpcfit.core.watchdog import close_inherited_files
-from hpcfit.env.ending import job_goes_on, record_ending
+from hpcfit.env.ending import record_ending
 from hpcfit.env.members import BackgroundWork, ScriptProcesses
 from hpcfit.node_memory import job_folders
 from hpcfit.node_memory.locks import in_use, try_lock
 from hpcfit.records import variables
 from hpcfit.records.folder import USERS_LOCK
 from hpcfit.runtime import context
+from hpcfit.runtime.ending import job_facts
 from hpcfit.runtime.monitor.node import NodeWatch
 from hpcfit.slurm.steps import kill_wait
 
@@ -75,7 +76,7 @@ class Helper:
             received = signal.sigtimedwait(_SIGNALS, _POLL_SECONDS)
             if received and received.si_signo == signal.SIGTERM:
                 cut_short = self.shell_lives()
-                if not (job_id and job_goes_on(job_id)):
+                if not (job_id and (facts := job_facts(job_id)) and facts.goes_on):
                     return cut_short
             if not job_id and (self.shell_lives() or self.is_needed()):
                 last_needed = time.monotonic()
@@ -167,7 +168,7 @@ def main(folder: str, disk: str, shell_host: str, shell_pid: str) -> None:
     finally:
         kept_all = helper.clean_up(job_id)
     if shell_host == context.host():
-        record_ending(context.job_folder(), job_id, cut_short, failed=not kept_all)
+        record_ending(job_id, cut_short, failed=not kept_all)
 
 
 if __name__ == "__main__":

@@ -153,8 +153,9 @@ def _context(plan: Plan, local_id: str | None, task_variables: Word) -> dict[str
         "status_check": STATUS_CHECK,
         "term_marks": names.TERM_MARKS,
         "preempted_suffix": names.PREEMPTED_SUFFIX,
+        "own_python": sys.executable,
         # A task that runs entirely inside the container cannot see hpcfit's own Python.
-        "own_python": None if runtime and runtime.in_srun else sys.executable,
+        "task_in_container": bool(runtime and runtime.in_srun),
         "on_first_task": "" if local_id else on_first_task(plan),
         "kept_path": kept_path(plan),
         "inherited_variables": variables.OF_AN_ENCLOSING_JOB,

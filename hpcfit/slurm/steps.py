@@ -1,10 +1,9 @@
-"""Tools for use inside a job, to start a step on each node and to query the job's state."""
+"""Tools for use inside a job, to start a step on each node and to time its clean-up."""
 
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from hpcfit.core.errors import InputError
 from hpcfit.slurm.commands import NoAnswerError, run
@@ -17,15 +16,6 @@ _KEPT = re.compile(
     r"|WORKING_CLUSTER|ARRAY_\w+|RESTART_COUNT|THREADS_PER_CORE|STEPMGR)"
 )
 _USUAL_KILL_WAIT = 30
-
-
-class JobFacts(NamedTuple):
-    state: str
-    reason: str
-    exit_code: int
-    signal: int
-    restarts: int
-    preempted: bool
 
 
 def _taking_nothing() -> list[str]:
@@ -60,33 +50,6 @@ def step_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
         for name, value in env.items()
         if _KEPT.fullmatch(name) or not name.startswith(("SLURM_", "SRUN_"))
     }
-
-
-def job_facts(job_id: str, seconds: int) -> JobFacts | None:
-    """Return the job's state from `scontrol`, or None if Slurm does not answer in time."""
-    try:
-        reply = run("timeout", "-s", "KILL", str(seconds), "scontrol", "show", "job", job_id)
-    except NoAnswerError:
-        return None
-    # For the id of an array's last element, scontrol also prints all the other elements.
-    for record in reply.stdout.split("\n\n"):
-        _, _, rest = record.partition("\n")  # Skip the first line: it ends in the job's name.
-        fields = dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", rest)))
-        code = re.fullmatch(r"(\d+):(\d+)", fields.get("ExitCode", ""))
-        if (
-            record.startswith(f"JobId={job_id} ")
-            and code
-            and fields.get("Restarts", "").isdecimal()
-        ):
-            return JobFacts(
-                fields.get("JobState", ""),
-                fields.get("Reason", ""),
-                int(code[1]),
-                int(code[2]),
-                int(fields["Restarts"]),
-                fields.get("PreemptTime", "None")[:1].isdecimal(),
-            )
-    return None
 
 
 def kill_wait() -> int:
