@@ -1,33 +1,20 @@
-"""What the comparisons with torch and with nnU-Net's packages share. argv[1] is the library."""
+"""What the comparisons with torch and with nnU-Net's packages share."""
 
-import sys
-from collections import Counter
-from pathlib import Path
+from functools import partial
 
 import torch
-from hypothesis import HealthCheck, settings
+from c_kernels import checking
+from c_kernels.checking import seeds
 from hypothesis import strategies as st
 
-from hpcfit.kernels import build
-from hpcfit.kernels.library import Declined, Library
 from hpcfit.runtime.integrations.torch import tensors
 
 tensors.LEAST_POINTS = 1
-_every = (Library(Path(sys.argv[1]), name) for name in build.INSTRUCTION_SETS)
-LIBRARIES = {each.instruction_set: each for each in _every}
-"""One for each instruction set that this CPU has."""
-outcomes = Counter()
+check = partial(checking.check, same=tensors.same_tensors)
 
 INFINITY, NAN = float("inf"), float("nan")
 HARMLESS = [0.0, -0.0, 1.0, -1.0, 1e-40, -1e-30, 37.5, -4099.25]
 WILD = [NAN, INFINITY, -INFINITY, 3e38, -3e38, 1e7, -5e9]
-seeds = st.integers(0, 2**31)
-
-
-def examples(number):
-    checks = list(HealthCheck)
-    options = {"derandomize": True, "deadline": None, "database": None}
-    return settings(max_examples=number, suppress_health_check=checks, **options)
 
 
 def sides(least, most):
@@ -67,21 +54,3 @@ def laid_out(draw, tensor):
     step = 2 if how == "gaps" else 1
     larger = torch.full([step * side + 2 for side in tensor.shape], 77, dtype=tensor.dtype)
     return larger[(slice(1, -1, step),) * tensor.ndim].copy_(tensor)
-
-
-def check(name, prepare, expected, *, may_decline=False, same=tensors.same_tensors):
-    """`prepare` gets a library. Every instruction set must give the expected bits, or decline."""
-    for instruction_set, library in LIBRARIES.items():
-        try:
-            found = prepare(library)()
-        except Declined as reason:
-            assert may_decline, f"{instruction_set} declined {reason}"
-            outcomes[name, "declined"] += 1
-        else:
-            assert same(found, expected), f"{instruction_set}: {found}\nis not\n{expected}"
-            outcomes[name, "served"] += 1
-
-
-def print_outcomes():
-    for (name, outcome), number in sorted(outcomes.items()):
-        print(name, outcome, number // len(LIBRARIES))

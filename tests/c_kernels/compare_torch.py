@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import torch
 from c_kernels import cases
-from c_kernels.cases import check, examples, grids, laid_out, seeds, sides
+from c_kernels.cases import check, grids, laid_out, sides
+from c_kernels.checking import examples, print_outcomes, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -119,4 +120,4 @@ if __name__ == "__main__":
     huge_volumes()
     products()
     wrong_arrays_are_declined()
-    cases.print_outcomes()
+    print_outcomes()

@@ -51,6 +51,11 @@ class Kernel(NamedTuple):
     same: Callable[[Any, Any], bool]
     copy_first_argument: Callable[[Any], Any] | None = None
     """Copies the first argument, for a function that changes that argument in place."""
+    first: Callable[..., None] | None = None
+    """Takes a call's arguments, and does what the library does first, such as reading a file.
+
+    Its errors go straight to the caller, since a second try might not meet them again.
+    """
 
 
 class Difference(Exception):
@@ -65,6 +70,8 @@ def replace_with_kernel(owner: Any, name: str, kernel: Kernel, hook: InstalledHo
     def call(*args: Any, **kwargs: Any) -> Any:
         if not checked.on or _thread.in_library:
             return original(*args, **kwargs)
+        if kernel.first:
+            kernel.first(*args, **kwargs)
         failure = None
         try:
             if (result := checked.serve((args, kwargs))) is not _NOT_SERVED:
@@ -92,7 +99,13 @@ class _CheckedKernel:
         self._marks = [f"{folder}/{hook.name}.off" for folder in folders if folder]
 
     def serve(self, call: Call) -> Any:
-        work = self.kernel.prepare(*call[0], **call[1])
+        try:
+            work = self.kernel.prepare(*call[0], **call[1])
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            # The function was never entered, so the call does not fit its signature.
+            raise Declined("unknown arguments") from None
         if self._is_off_for_the_job():
             self.on = False
             return _NOT_SERVED

@@ -18,6 +18,7 @@ from hpcfit.runtime.placement.duplicates import could_be_duplicate
 TORCH = Releases("torch", "2.1", "2.16", version_in="torch.version")
 PUBLIC_TORCH = TORCH._replace(version_in=None)
 PILLOW = Releases("Pillow", "9.5", "13.0", version_in="PIL")
+TORCHVISION = Releases("torchvision", "0.16", "0.29", version_in="torchvision.version")
 OPENCV = Releases("OpenCV", "4.5", "5.1", version_in="cv2")
 SIMPLEITK = Releases("SimpleITK", "2.3", "2.6", version_in="SimpleITK")
 NUMBA = Releases("Numba", "0.68", "0.68")
@@ -26,6 +27,7 @@ PYTHON = Releases("Python", "3.10", "3.14")
 BATCHGENERATORSV2 = Releases("batchgeneratorsv2", "0.2", "0.3.6")
 ACVL_UTILS = Releases("acvl-utils", "0.2.3", "0.2.6")
 
+_IMAGE, _FILTERS = ("PIL.Image",), ("PIL.ImageFilter",)
 _SPATIAL = ("batchgeneratorsv2.transforms.spatial.spatial",)
 _AUGMENTERS = tuple(
     f"batchgenerators.dataloading.{kind}_threaded_augmenter"
@@ -117,8 +119,8 @@ HOOKS = (
     Hook("pillow.decode", ("PIL.TiffImagePlugin",), "pillow.tiff:adapt", PILLOW, _decodes),
     Hook("pillow.decode", ("PIL.WebPImagePlugin",), "pillow.webp:adapt", PILLOW, _decodes),
     Hook("opencv.decode", ("cv2",), "opencv:adapt", OPENCV, _decodes),
-    Hook("torchvision.decode", ("torchvision.io.image",), "torchvision:adapt",
-         Releases("torchvision", "0.16", "0.29", version_in="torchvision.version"), _decodes),
+    Hook("torchvision.decode", ("torchvision.io.image",),
+         "torchvision.decode:adapt", TORCHVISION, _decodes),
     Hook("numpy.decode", ("numpy",), "numpy:adapt",
          Releases("NumPy", "1.23", "2.5", version_in="numpy"), _decodes),
     Hook("nibabel.decode", ("nibabel.arrayproxy",), "nibabel:adapt",
@@ -140,6 +142,19 @@ HOOKS = (
          "batchgeneratorsv2.grid:adapt_mask", BATCHGENERATORSV2, _boosts("kernels")),
     Hook("acvl_utils.pad", ("acvl_utils.cropping_and_padding.bounding_boxes",),
          "acvl_utils:adapt", ACVL_UTILS, _boosts("kernels")),
+    Hook("pillow.resize", _IMAGE, "pillow.geometry:adapt_resize", PILLOW, _boosts("kernels")),
+    Hook("pillow.affine", _IMAGE, "pillow.geometry:adapt_affine", PILLOW, _boosts("kernels")),
+    Hook("pillow.convert", _IMAGE, "pillow.colours:adapt_convert", PILLOW, _boosts("kernels")),
+    Hook("pillow.blend", _IMAGE, "pillow.colours:adapt_blend", PILLOW, _boosts("kernels")),
+    Hook("pillow.tobytes", _IMAGE, "pillow.colours:adapt_tobytes", PILLOW, _boosts("kernels")),
+    Hook("pillow.blur", _FILTERS, "pillow.filters:adapt_blur", PILLOW, _boosts("kernels")),
+    Hook("pillow.smooth", _FILTERS, "pillow.filters:adapt_smooth", PILLOW, _boosts("kernels")),
+    Hook("torchvision.to_tensor", ("torchvision.transforms.functional",),
+         "torchvision.scaling:adapt_to_tensor", TORCHVISION, _boosts("kernels")),
+    Hook("torchvision.normalize", ("torchvision.transforms._functional_tensor",),
+         "torchvision.scaling:adapt_normalize", TORCHVISION, _boosts("kernels")),
+    Hook("torchvision.normalize", ("torchvision.transforms.v2.functional._misc",),
+         "torchvision.scaling:adapt_v2_normalize", TORCHVISION, _boosts("kernels")),
 )
 # These two are for every Python of the job, since the launcher needs them as much as the ranks.
 PROCESS_HOOKS = (

@@ -9,8 +9,8 @@ import blosc2
 import numpy as np
 import torch
 from boost.differential import installed_hook
-from c_kernels import cases
-from c_kernels.cases import check, examples, grids, laid_out, seeds, sides
+from c_kernels.cases import check, grids, laid_out, sides
+from c_kernels.checking import LIBRARIES, examples, print_outcomes, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,7 +30,7 @@ def hooked(folder):
     assert module.__file__.startswith(str(folder))
     for row in rows:
         adapter = import_module(f"hpcfit.runtime.integrations.{row.adapter.partition(':')[0]}")
-        for library in cases.LIBRARIES.values():
+        for library in LIBRARIES.values():
             with (
                 mock.patch.object(adapter, "kernels_for", return_value=library),
                 mock.patch.object(adapter, "replace_with_kernel") as replace,
@@ -145,4 +145,4 @@ if __name__ == "__main__":
             compare_padding(folder.name, module, kernels)
         else:
             compare_spatial(folder.name, module, kernels, 800 if "0.3.6" in folder.name else 160)
-    cases.print_outcomes()
+    print_outcomes()

@@ -13,9 +13,8 @@ from typing import Any, Literal
 from hpcfit.kernels import volumes
 from hpcfit.kernels.library import Declined, Library
 from hpcfit.runtime.boost.kernels import kernels_for
-from hpcfit.runtime.hooks.comparing import Call, Kernel, replace_with_kernel
+from hpcfit.runtime.hooks.comparing import Call, Kernel
 from hpcfit.runtime.hooks.hook import InstalledHook
-from hpcfit.runtime.hooks.wrapping import replacing
 from hpcfit.runtime.integrations.torch import tensors
 
 _MODES: tuple[Literal["linear", "nearest"], ...] = ("linear", "nearest")
@@ -26,17 +25,10 @@ _MOST_THREADS = 4
 def adapt(torch: Any, hook: InstalledHook) -> None:
     if (library := kernels_for(hook)) is None:
         return
-    original, scripting = torch.grid_sampler, import_module("torch.jit._builtins")
+    scripting = import_module("torch.jit._builtins")
     scripting._get_builtin_table()  # TorchScript must learn of the original before it is replaced.
-    is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
     kernel = Kernel(partial(_prepare, torch, library), _examples, tensors.same_tensors)
-    replace_with_kernel(torch, "grid_sampler", kernel, hook)
-    checked = torch.grid_sampler
-
-    @replacing(torch, "grid_sampler")
-    def grid_sampler(*args: Any, **kwargs: Any) -> Any:
-        return (original if is_compiling() else checked)(*args, **kwargs)
-
+    tensors.replace_torch_function(torch, "grid_sampler", kernel, hook)
     torch.grid_sampler.__qualname__ = "grid_sampler"  # Pickle looks it up by this name.
     scripting._register_builtin(torch.grid_sampler, "aten::grid_sampler")
 

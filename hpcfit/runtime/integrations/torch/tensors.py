@@ -6,10 +6,27 @@ import torch
 
 from hpcfit.kernels.library import Declined
 from hpcfit.kernels.volumes import Array
+from hpcfit.runtime.hooks.comparing import Kernel, replace_with_kernel
+from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.wrapping import replacing
 
 _torch: Any = torch
 LEAST_POINTS = 4096
 """For fewer points than this, calling a kernel takes about as long as the library does."""
+
+
+def replace_torch_function(owner: Any, name: str, kernel: Kernel, hook: InstalledHook) -> None:
+    """Put a kernel in a function's place, except for TorchScript and `torch.compile`."""
+    original = getattr(owner, name)
+    is_compiling = getattr(_torch.compiler, "is_compiling", None) or _torch._utils.is_compiling
+    replace_with_kernel(owner, name, kernel, hook)
+    checked = getattr(owner, name)
+
+    @replacing(owner, name)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (original if is_compiling() else checked)(*args, **kwargs)
+
+    getattr(owner, name).__prepare_scriptable__ = lambda: original
 
 
 def require_plain(*tensors: Any) -> None:
@@ -21,7 +38,7 @@ def require_plain(*tensors: Any) -> None:
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
         raise Declined("gradients")
     if (
-        _torch.overrides.has_torch_function(tensors)
+        _torch._C._is_torch_function_mode_enabled()
         or _torch._C._len_torch_dispatch_stack()
         or _torch._C._are_functorch_transforms_active()
         or _torch.autograd.forward_ad._current_level >= 0

@@ -1,0 +1,97 @@
+"""Kernels for Pillow's `convert`, `blend` and `tobytes`.
+
+Its enhancers are made of the first two. NumPy, and so torchvision's `PILToTensor`, reads an image
+through the third.
+"""
+
+import ctypes
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from hpcfit.kernels import images
+from hpcfit.kernels.library import Declined, Library
+from hpcfit.runtime.hooks.comparing import Call, Kernel, replace_with_kernel
+from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.integrations.pillow import memory
+
+_CONVERSIONS = {
+    ("RGB", "L"): "rgb_to_grey",
+    ("L", "RGB"): "grey_to_rgb",
+    ("RGB", "HSV"): "rgb_to_hsv",
+    ("HSV", "RGB"): "hsv_to_rgb",
+}
+_MODES = memory.CHANNELS | {"HSV": 3, "RGBA": 4}
+# With a null pointer, this makes a bytes object for its maker to fill.
+_unfilled_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+
+
+def adapt_convert(module: Any, hook: InstalledHook) -> None:
+    if library := memory.pillow_kernels(hook):
+        prepare = partial(_prepare_convert, library)
+        kernel = Kernel(prepare, _convert_examples, memory.same_images, first=memory.load)
+        replace_with_kernel(module.Image, "convert", kernel, hook)
+
+
+def _prepare_convert(library: Library, image: Any, /, mode: Any = None) -> Callable[[], Any]:
+    if type(mode) is not str or (image.mode, mode) not in _CONVERSIONS:
+        raise Declined("other conversions")
+    source = memory.core_of(image, _MODES)
+    if "transparency" in image.info:
+        raise Declined("a transparent colour")
+    images.require_size(source.size, _MODES[mode])
+    step = images.step(library, _CONVERSIONS[source.mode, mode])
+    return lambda: image._new(memory.made_by(step, source, mode, source.size))
+
+
+def _convert_examples(*args: Any, **kwargs: Any) -> Iterator[Call]:
+    for before, after in _CONVERSIONS:
+        yield (memory.noise(before), after), {}
+
+
+def adapt_blend(module: Any, hook: InstalledHook) -> None:
+    if library := memory.pillow_kernels(hook):
+        kernel = Kernel(partial(_prepare_blend, library), _blend_examples, memory.same_images)
+        replace_with_kernel(module, "blend", kernel, hook)
+
+
+def _prepare_blend(library: Library, /, im1: Any, im2: Any, alpha: Any) -> Callable[[], Any]:
+    first, second = memory.core_of(im1, _MODES), memory.core_of(im2, _MODES)
+    if (first.mode, first.size) != (second.mode, second.size) or not isinstance(alpha, int | float):
+        raise Declined("unknown arguments")
+
+    def blend() -> Any:
+        step = images.blend(library, memory.pixels_of(second), alpha)
+        return im1._new(memory.made_by(step, first, first.mode, first.size))
+
+    return blend
+
+
+def _blend_examples(*args: Any, **kwargs: Any) -> Iterator[Call]:
+    """Decimal fractions put many values next to a whole number, where a fused build differs."""
+    for alpha in (0.1, 0.7, 1.3, -0.6):
+        yield (memory.noise("RGB"), memory.noise("RGB", seed=1), alpha), {}
+
+
+def adapt_tobytes(module: Any, hook: InstalledHook) -> None:
+    if library := memory.pillow_kernels(hook):
+        kernel = Kernel(partial(_prepare_tobytes, library), _tobytes_examples, operator.eq)
+        replace_with_kernel(module.Image, "tobytes", kernel._replace(first=memory.load), hook)
+
+
+def _prepare_tobytes(library: Library, image: Any, /) -> Callable[[], bytes]:
+    source = memory.core_of(image, {"RGB": 3})
+
+    def pack() -> bytes:
+        packed: bytes = _unfilled_bytes(None, 3 * source.size[0] * source.size[1])
+        library.run("pack_rgb", memory.pixels_of(source), packed)
+        return packed
+
+    return pack
+
+
+def _tobytes_examples(*args: Any) -> Iterator[Call]:
+    yield (memory.noise("RGB"),), {}
