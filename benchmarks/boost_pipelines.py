@@ -12,7 +12,7 @@ from boost_setup import CORES, HERE, dataset, installed, options, output
 from harness import target
 from PIL import Image, ImageDraw
 
-from hpcfit.core.threads import THREAD_VARIABLES
+from hpcfit.core.threads import POOLS
 
 # The number of files, their size, and the target after the first epoch.
 ROWS = {
@@ -22,7 +22,7 @@ ROWS = {
     "video": (256, (1280, 720), 2.5),
 }
 FIRST_EPOCH_TARGET = 1.2
-LIMITS = dict.fromkeys(THREAD_VARIABLES, "1")
+LIMITS = {pool.variable: "1" for pool in POOLS}
 
 
 def add_masks(folder: Path) -> None:
