@@ -13,13 +13,14 @@ from harness import target
 from PIL import Image, ImageDraw
 
 from hpcfit.core.threads import POOLS
+from hpcfit.kernels import library
 
 # The number of files, their size, and the target after the first epoch.
 ROWS = {
-    "imagenet": (2048, (500, 375), 2.5),
-    "timm": (1536, (500, 375), 2),
-    "dino": (384, (500, 375), 2),
-    "video": (256, (1280, 720), 2.5),
+    "imagenet": (1024, (500, 375), 2.5),
+    "timm": (768, (500, 375), 2),
+    "dino": (192, (500, 375), 2),
+    "video": (128, (1280, 720), 2.5),
 }
 FIRST_EPOCH_TARGET = 1.2
 LIMITS = {pool.variable: "1" for pool in POOLS}
@@ -58,6 +59,7 @@ def measure(row: str, folder: Path, boost: str, repeats: int) -> dict[str, list[
 
 if __name__ == "__main__":
     given = options(__doc__, list(ROWS))
+    print(f"The kernels use {library.SET_NAMES[library.load().instruction_set]}.")
     for row in given.row:
         if not installed("timm" if row == "timm" else "torchvision"):
             continue

@@ -30,6 +30,7 @@ _FLAGS = """
     -fno-strict-aliasing -fno-fast-math -ffp-contract=off
 """.split()
 _DETECTION = "cpu.c"
+_COMPILERS_AT_ONCE = 4  # A login node is shared.
 
 
 class BuildError(Exception):
@@ -77,17 +78,23 @@ def build(folder: Path, extra_flags: Sequence[str] = (), product: Product = KERN
 
 
 def _build_with(compiler: list[str], folder: Path, flags: Sequence[str], product: Product) -> Path:
+    from concurrent.futures import ThreadPoolExecutor  # Every job imports this module.
+
     machine = _run([*compiler, "-dumpmachine"]).partition("-")[0].replace("powerpc", "ppc")
     on_x86 = machine == "x86_64"
     command = [*compiler, *_FLAGS, *(["-march=x86-64"] if on_x86 else []), *flags]
     library = folder / product.file_name(machine)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".build-") as scratch:
-        objects = []
+        objects, commands = [], []
         for source in (each for each in product.sources() if each.suffix == ".c"):
             has_vectors = on_x86 and product is KERNELS and source.name != _DETECTION
             for name in INSTRUCTION_SETS if has_vectors else ["portable"]:
                 objects.append(f"{scratch}/{source.stem}-{name}.o")
-                _run([*command, *INSTRUCTION_SETS[name], "-c", str(source), "-o", objects[-1]])
+                commands.append(
+                    [*command, *INSTRUCTION_SETS[name], "-c", str(source), "-o", objects[-1]]
+                )
+        with ThreadPoolExecutor(_COMPILERS_AT_ONCE) as pool:
+            list(pool.map(_run, commands))
         linked = f"{scratch}/library"
         _run([*compiler, "-shared", "-nostdlib", *objects, *product.link_flags, "-o", linked])
         os.replace(linked, library)

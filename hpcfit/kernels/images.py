@@ -19,13 +19,15 @@ _LEAST_PIXELS = 4096
 _LEAST_ROW_BYTES, _LONGEST_SIDE = 72, 1 << 20
 # Beyond this, Pillow's running sum is the quicker way to blur.
 _LARGEST_SIGMA = 20
-_IMAGE, _FLOAT, _BOX = struct.Struct("Pqqq"), struct.Struct("f"), struct.Struct("4f")
+_FLOAT, _BOX = struct.Struct("f"), struct.Struct("4f")
 _RESIZING = struct.Struct("4q4f")
 _WARPING, _FIXED_WARPING = struct.Struct("2q6d"), struct.Struct("7q")
 
+PIXELS = struct.Struct("Pqqq")
+"""An image: the address of its rows' addresses, its width, its height and its channels."""
 Size = tuple[int, int]
 Step = Callable[[bytes, bytes], None]
-"""Takes the `pixels` of the source and of the result."""
+"""Takes the packed PIXELS of the source and of the result."""
 
 
 def require_size(size: Size, channels: int) -> None:
@@ -33,13 +35,8 @@ def require_size(size: Size, channels: int) -> None:
     width, height = size
     if width * height < _LEAST_PIXELS or width * (4 if channels > 1 else 1) < _LEAST_ROW_BYTES:
         raise Declined("small images")
-    if max(size) > _LONGEST_SIDE:
+    if width > _LONGEST_SIDE or height > _LONGEST_SIDE:
         raise Declined("huge images")
-
-
-def pixels(rows: int, size: Size, channels: int) -> bytes:
-    """Describe memory that the caller keeps alive. `rows` is the address of the rows' addresses."""
-    return _IMAGE.pack(rows, *size, channels)
 
 
 def step(library: Library, kernel: str, *settings: bytes) -> Step:

@@ -38,7 +38,10 @@ class Library:
     def run(self, kernel: str, *arguments: Any) -> bool:
         """Return whether the kernel has done its work. Every integer is passed with 64 bits."""
         function = getattr(self._compiled, f"{kernel}_{self.instruction_set}")
-        return bool(function(*(ctypes.c_int64(a) if type(a) is int else a for a in arguments)))
+        if function.argtypes is None:
+            # On the 64-bit machines that we build for, a pointer's type fits integers too.
+            function.argtypes = [ctypes.c_void_p] * len(arguments)
+        return bool(function(*arguments))
 
 
 def load(widest: str = "avx512") -> Library:

@@ -12,6 +12,7 @@ from PIL import Image, ImageFilter
 
 from hpcfit.runtime.integrations.pillow import colours, filters, geometry, memory
 
+colours._LEAST_TO_BLEND = colours._LEAST_TO_COPY = 0
 MODES = ["RGB", "RGB", "L", "L", "RGBa", "CMYK"]
 TRANSFORMER = Image.Image._Image__transformer
 decimals = st.integers(-20, 20).map(lambda tenths: tenths / 10)

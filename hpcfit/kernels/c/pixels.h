@@ -7,7 +7,7 @@
 
 #include "vector.h"
 
-/* `Pixels` in images.py has the same fields. A row is longer than a vector and two pixels. */
+/* PIXELS in images.py has the same fields. A row is longer than a vector and two pixels. */
 struct image {
     uint8_t **rows;
     int64_t width, height, channels;

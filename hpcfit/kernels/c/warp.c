@@ -12,11 +12,24 @@ struct warping {
     double matrix[2][3];
 };
 
-/* For one axis, where the points of LANES neighbouring output pixels lie. */
+/* A row is made in spans of this many vectors. Each of three stages goes through a whole span, since
+ * a CPU is slow to read as a vector what it has just written lane by lane. */
+#define SPAN 8
+#define ROWS_AHEAD 5
+
+/* For one axis, where the points of a span's pixels lie. */
 struct points {
-    ints inside;
-    ints first_tap;
-    doubles fraction[2];
+    ints inside[SPAN];
+    ints first_tap[SPAN];
+    doubles fraction[SPAN][2];
+};
+
+/* For each pixel of a span and each row of its taps, four neighbouring pixels of the input. */
+struct taps {
+    uint8_t *colour[4][SPAN * LANES];
+    uint32_t grey[4][SPAN * LANES];
+    /* Next to the image's sides, `colour` points to copies in which the last pixel is repeated. */
+    uint8_t copies[4][SPAN * LANES][16];
 };
 
 INLINE doubles floor_of(doubles x) {
@@ -24,44 +37,49 @@ INLINE doubles floor_of(doubles x) {
     return nearest - (doubles)((longs)(nearest > x) & (longs)((doubles){0} + 1));
 }
 
-INLINE struct points points_of(const double row[3], ints x, int64_t y, int32_t size, int taps) {
-    struct points points;
+INLINE void locate(struct points *points, int vector, const double row[3], ints x, int64_t y,
+                   int32_t size, int taps) {
     doubles pixel[2], before[2];
     for (int half = 0; half < 2; half++) {
         doubles at = row[0] * (to_doubles(x, half) + 0.5) + row[1] * (y + 0.5) + row[2];
         pixel[half] = floor_of(at);
         before[half] = floor_of(at - 0.5);
-        points.fraction[half] = (at - 0.5) - before[half];
+        points->fraction[vector][half] = (at - 0.5) - before[half];
     }
-    points.inside = (ints)((words)truncated_pair(pixel) < (uint32_t)size);
-    points.first_tap = truncated_pair(before) - (taps / 2 - 1);
-    return points;
+    points->inside[vector] = (ints)((words)truncated_pair(pixel) < (uint32_t)size);
+    points->first_tap[vector] = truncated_pair(before) - (taps / 2 - 1);
 }
 
-/* Reads each lane's neighbours in one row. A grey pixel ends up in the lane's first byte. */
-INLINE void load_taps(const struct image *in, ints x, ints y, int near_side, words four[4],
-                      const int taps, const int is_grey) {
-    uint8_t *from[LANES];
-    for (int lane = 0; lane < LANES; lane++)
-        from[lane] = in->rows[y[lane]];
-    if (near_side) {
-        for (int tap = 0; tap < taps; tap++)
-            for (int lane = 0; lane < LANES; lane++) {
-                uint32_t pixel = 0;
-                int64_t column = within(x[lane] + tap, in->width);
-                __builtin_memcpy(&pixel, from[lane] + column * (is_grey ? 1 : 4), is_grey ? 1 : 4);
-                four[tap][lane] = pixel;
-            }
-    } else if (is_grey) {
-        uint32_t neighbours[LANES];
-        for (int lane = 0; lane < LANES; lane++)
-            __builtin_memcpy(neighbours + lane, from[lane] + x[lane], 4);
-        for (int tap = 0; tap < taps; tap++)
-            four[tap] = load_words(neighbours) >> 8 * tap;
-    } else {
-        for (int lane = 0; lane < LANES; lane++)
-            from[lane] += 4 * x[lane];
-        load_four(from, four);
+static void copy_at_edge(struct taps *found, int at, const struct image *in, int64_t x, int64_t y) {
+    for (int row = 0; row < 4; row++) {
+        const uint8_t *line = in->rows[within(y + row, in->height)];
+        uint8_t *copy = found->colour[row][at] = found->copies[row][at];
+        for (int tap = 0; tap < 4; tap++)
+            if (in->channels == 1)
+                copy[tap] = line[within(x + tap, in->width)];
+            else
+                __builtin_memcpy(copy + 4 * tap, line + 4 * within(x + tap, in->width), 4);
+        __builtin_memcpy(&found->grey[row][at], copy, 4);
+    }
+}
+
+INLINE void find_taps(struct taps *found, int first, const struct image *in, const int32_t *xs,
+                      const int32_t *ys, int64_t ahead, const int taps, const int is_grey) {
+    uint8_t *const *rows = in->rows;
+    const int64_t last_x = in->width - 4, last_y = in->height - taps;
+    for (int at = first; at < first + LANES; at++) {
+        const int64_t x = xs[at], y = ys[at];
+        if (__builtin_expect(x < 0 || x > last_x || y < 0 || y > last_y, 0)) {
+            copy_at_edge(found, at, in, x, y);
+            continue;
+        }
+        for (int row = 0; row < taps; row++)
+            if (is_grey)
+                __builtin_memcpy(&found->grey[row][at], rows[y + row] + x, 4);
+            else
+                found->colour[row][at] = rows[y + row] + 4 * x;
+        if (!is_grey)
+            __builtin_prefetch((void *)((uintptr_t)found->colour[0][at] + ahead));
     }
 }
 
@@ -74,66 +92,92 @@ INLINE doubles interpolated(const doubles v[4], doubles d, const int taps) {
     return v[1] + d * (linear + d * (square + d * cubic));
 }
 
-INLINE words sampled(const struct image *in, struct points x, struct points y, ints inside,
-                     const int taps, const int channels) {
-    /* A lane outside the image reads the image's first pixels. */
-    const ints left = x.first_tap & inside, top = y.first_tap & inside;
-    const int near_side = any((ints)((words)left > (uint32_t)in->width - 4));
+INLINE words sampled(const struct taps *found, int first, const doubles right[2],
+                     const doubles below[2], const int taps, const int is_grey, int channels) {
     words pixels[4][4], result = {0};
-    for (int row = 0; row < taps; row++) {
-        ints line = lesser(greater(top + row, int_lanes(0)), int_lanes(in->height - 1));
-        load_taps(in, left, line, near_side, pixels[row], taps, channels == 1);
-    }
+    for (int row = 0; row < taps; row++)
+        if (is_grey)
+            for (int tap = 0; tap < taps; tap++)
+                pixels[row][tap] = load_words(found->grey[row] + first) >> 8 * tap;
+        else
+            load_four(found->colour[row] + first, pixels[row]);
     for (int channel = 0; channel < channels; channel++) {
         doubles values[2], across[4], down[4];
         for (int half = 0; half < 2; half++) {
             for (int row = 0; row < taps; row++) {
                 for (int tap = 0; tap < taps; tap++)
                     across[tap] = to_doubles(byte_of(pixels[row][tap], channel), half);
-                down[row] = interpolated(across, x.fraction[half], taps);
+                down[row] = interpolated(across, right[half], taps);
             }
-            values[half] = interpolated(down, y.fraction[half], taps);
+            values[half] = interpolated(down, below[half], taps);
         }
         result |= as_byte(clipped_to_byte(truncated_pair(values)), channel);
     }
     return result;
 }
 
-INLINE void warp_rows(const struct image *in, const struct image *out, const struct warping *w,
-                      const int taps, const int channels) {
-    ints lanes;
-    for (int lane = 0; lane < LANES; lane++)
-        lanes[lane] = lane;
-    for (int64_t row = 0; row < out->height; row++)
-        FOR_STEPS(column, out->width, LANES) {
-            const ints columns = lanes + (int32_t)column;
-            struct points x = points_of(w->matrix[0], columns, row, in->width, taps);
-            struct points y = points_of(w->matrix[1], columns, row, in->height, taps);
-            const ints inside = x.inside & y.inside;
-            uint8_t *to = out->rows[row] + column * (channels == 1 ? 1 : 4);
-            const ints old = channels == 1 ? load_bytes(to) : (ints)load_words(to);
-            ints pixels = w->clears ? int_lanes(0) : old;
-            if (any(inside)) {
-                words padding = channels == 3 ? (words)old & 0xff000000 : (words){0};
-                words new = sampled(in, x, y, inside, taps, channels) | padding;
-                pixels = choose_ints(inside, (ints)new, pixels);
-            }
-            channels == 1 ? store_bytes(to, pixels) : store_words(to, (words)pixels);
+/* `columns` has the first output column of each vector. */
+INLINE void warp_span(const struct image *in, uint8_t *out, const struct warping *w,
+                      const int64_t *columns, int vectors, struct points *x, struct points *y,
+                      const int taps, const int is_grey) {
+    /* A CPU does not foresee a slanted path, so it is told what a later output row will read. */
+    const int64_t ahead = (int64_t)(ROWS_AHEAD * w->matrix[1][1]) * row_bytes(in) +
+                          (int64_t)(ROWS_AHEAD * w->matrix[0][1]) * 4;
+    struct taps found;
+    ints inside[SPAN];
+    for (int v = 0; v < vectors; v++) {
+        /* A lane outside the image reads the image's first pixels. */
+        inside[v] = x->inside[v] & y->inside[v];
+        x->first_tap[v] &= inside[v], y->first_tap[v] &= inside[v];
+    }
+    for (int v = 0; v < vectors; v++)
+        if (any(inside[v]))
+            find_taps(&found, v * LANES, in, (int32_t *)x->first_tap, (int32_t *)y->first_tap,
+                      ahead, taps, is_grey);
+    const int channels = is_grey ? 1 : in->channels;
+    for (int v = 0; v < vectors; v++) {
+        uint8_t *to = out + columns[v] * (is_grey ? 1 : 4);
+        const ints old = is_grey ? load_bytes(to) : (ints)load_words(to);
+        ints pixels = w->clears ? int_lanes(0) : old;
+        if (any(inside[v])) {
+            words new = sampled(&found, v * LANES, x->fraction[v], y->fraction[v], taps, is_grey,
+                                channels);
+            words padding = channels == 3 ? (words)old & 0xff000000 : (words){0};
+            pixels = choose_ints(inside[v], (ints)(new | padding), pixels);
         }
-}
-
-INLINE void warp_with(const struct image *in, const struct image *out, const struct warping *w,
-                      const int taps) {
-    if (in->channels == 1)
-        warp_rows(in, out, w, taps, 1);
-    else if (in->channels == 3)
-        warp_rows(in, out, w, taps, 3);
-    else
-        warp_rows(in, out, w, taps, 4);
+        if (is_grey)
+            store_bytes(to, pixels);
+        else
+            store_words(to, (words)pixels);
+    }
 }
 
 KERNEL(warp)(const struct image *in, const struct image *out, const struct warping *w) {
-    w->taps == 2 ? warp_with(in, out, w, 2) : warp_with(in, out, w, 4);
+    ints lanes = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        lanes[lane] = lane;
+    for (int64_t row = 0; row < out->height; row++)
+        for (int64_t start = 0; start < out->width; start += SPAN * LANES) {
+            struct points x, y;
+            int64_t columns[SPAN];
+            int count = 0;
+            for (; count < SPAN && start + count * LANES < out->width; count++) {
+                columns[count] = within(start + count * LANES, out->width - LANES + 1);
+                const ints each = lanes + (int32_t)columns[count];
+                locate(&x, count, w->matrix[0], each, row, in->width, w->taps);
+                locate(&y, count, w->matrix[1], each, row, in->height, w->taps);
+            }
+            /* The compiler makes a version for each pair of constants. */
+            uint8_t *to = out->rows[row];
+            if (in->channels == 1 && w->taps == 2)
+                warp_span(in, to, w, columns, count, &x, &y, 2, 1);
+            else if (in->channels == 1)
+                warp_span(in, to, w, columns, count, &x, &y, 4, 1);
+            else if (w->taps == 2)
+                warp_span(in, to, w, columns, count, &x, &y, 2, 0);
+            else
+                warp_span(in, to, w, columns, count, &x, &y, 4, 0);
+        }
     return DONE;
 }
 

@@ -21,12 +21,13 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 COMPARING_SHARE = 0.01
 """The share of a process's CPU time that all its kernels together spend on comparisons."""
-_SECONDS_BETWEEN_LOOKS = 5
+# An image's kernels take microseconds, so most of their calls are served without any check.
+_SECONDS_BETWEEN_CHECKS = 0.02
+_SECONDS_BETWEEN_LOOKS_AT_JOB = 5
 _QUICK_NS = 250_000_000
 _NOT_SERVED = object()
-_random = (
-    random.SystemRandom()
-)  # This has no state that a training could seed or a fork could copy.
+# This has no state that a training could seed or a fork could copy.
+_random = random.SystemRandom()
 _in_use: set[str] = set()
 
 
@@ -92,7 +93,7 @@ class _CheckedKernel:
         self.original, self.kernel, self.hook, self.counts = original, kernel, hook, hook.counts()
         self.on, self._tried_examples = True, False
         self._library_ns = self._speed_up = 0.0
-        self._last_call_ns = self._next_look = 0.0
+        self._last_call_ns = self._next_check = self._next_look = 0.0
         # A marker in the job's folder reaches other nodes and attempts. One in the node's folder is
         # quicker to check.
         folders = os.environ.get(variables.JOB_DIR), hook.node_folder
@@ -106,14 +107,15 @@ class _CheckedKernel:
                 raise
             # The function was never entered, so the call does not fit its signature.
             raise Declined("unknown arguments") from None
-        if self._is_off_for_the_job():
-            self.on = False
-            return _NOT_SERVED
-        if not self._tried_examples:
-            self._try_examples(call)
+        if is_checked := (now := time.monotonic()) >= self._next_check:
+            if self._is_off_for_the_job(now):
+                self.on = False
+                return _NOT_SERVED
+            if not self._tried_examples:
+                self._try_examples(call)
         if _thread.in_kernel:
             result, saved_ns = work(), 0
-        elif self._is_comparison_due():
+        elif is_checked and self._is_comparison_due():
             result, spent_ns = self._compare_real_call(call)
             # The caller's argument is changed in place only after the kernel and the library have
             # agreed on the result.
@@ -121,13 +123,15 @@ class _CheckedKernel:
         else:
             result, kernel_ns = _timed("in_kernel", work)
             saved_ns = int(kernel_ns * (self._speed_up - 1))
+        if is_checked and not _thread.in_kernel:
+            self._next_check = now + _SECONDS_BETWEEN_CHECKS
         self.counts.add((self.hook.name, SERVED, ""), 1, saved_ns)
         return result
 
-    def _is_off_for_the_job(self) -> bool:
+    def _is_off_for_the_job(self, now: float) -> bool:
         marks = self._marks[-1:]
-        if (now := time.monotonic()) >= self._next_look:
-            marks, self._next_look = self._marks, now + _SECONDS_BETWEEN_LOOKS
+        if now >= self._next_look:
+            marks, self._next_look = self._marks, now + _SECONDS_BETWEEN_LOOKS_AT_JOB
         return any(map(os.path.exists, marks))
 
     def _try_examples(self, call: Call) -> None:

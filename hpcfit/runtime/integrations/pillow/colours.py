@@ -23,10 +23,19 @@ _CONVERSIONS = {
     ("HSV", "RGB"): "hsv_to_rgb",
 }
 _MODES = memory.CHANNELS | {"HSV": 3, "RGBA": 4}
+# Pillow does these few operations on a pixel so quickly that a kernel pays only on larger images.
+_LEAST_TO_BLEND, _LEAST_TO_COPY = 1 << 15, 1 << 16
+_EXAMPLE_SIZE = 301, 218
 # With a null pointer, this makes a bytes object for its maker to fill.
 _unfilled_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
 )
+
+
+def _require_pixels(image: Any, least: int) -> None:
+    width, height = image.size
+    if width * height < least:
+        raise Declined("small images")
 
 
 def adapt_convert(module: Any, hook: InstalledHook) -> None:
@@ -39,6 +48,8 @@ def adapt_convert(module: Any, hook: InstalledHook) -> None:
 def _prepare_convert(library: Library, image: Any, /, mode: Any = None) -> Callable[[], Any]:
     if type(mode) is not str or (image.mode, mode) not in _CONVERSIONS:
         raise Declined("other conversions")
+    if "L" in (image.mode, mode):
+        _require_pixels(image, _LEAST_TO_COPY)
     source = memory.core_of(image, _MODES)
     if "transparency" in image.info:
         raise Declined("a transparent colour")
@@ -49,7 +60,7 @@ def _prepare_convert(library: Library, image: Any, /, mode: Any = None) -> Calla
 
 def _convert_examples(*args: Any, **kwargs: Any) -> Iterator[Call]:
     for before, after in _CONVERSIONS:
-        yield (memory.noise(before), after), {}
+        yield (memory.noise(before, _EXAMPLE_SIZE), after), {}
 
 
 def adapt_blend(module: Any, hook: InstalledHook) -> None:
@@ -59,6 +70,7 @@ def adapt_blend(module: Any, hook: InstalledHook) -> None:
 
 
 def _prepare_blend(library: Library, /, im1: Any, im2: Any, alpha: Any) -> Callable[[], Any]:
+    _require_pixels(im1, _LEAST_TO_BLEND)
     first, second = memory.core_of(im1, _MODES), memory.core_of(im2, _MODES)
     if (first.mode, first.size) != (second.mode, second.size) or not isinstance(alpha, int | float):
         raise Declined("unknown arguments")
@@ -72,8 +84,9 @@ def _prepare_blend(library: Library, /, im1: Any, im2: Any, alpha: Any) -> Calla
 
 def _blend_examples(*args: Any, **kwargs: Any) -> Iterator[Call]:
     """Decimal fractions put many values next to a whole number, where a fused build differs."""
+    first, second = (memory.noise("RGB", _EXAMPLE_SIZE, seed) for seed in range(2))
     for alpha in (0.1, 0.7, 1.3, -0.6):
-        yield (memory.noise("RGB"), memory.noise("RGB", seed=1), alpha), {}
+        yield (first, second, alpha), {}
 
 
 def adapt_tobytes(module: Any, hook: InstalledHook) -> None:
@@ -83,6 +96,7 @@ def adapt_tobytes(module: Any, hook: InstalledHook) -> None:
 
 
 def _prepare_tobytes(library: Library, image: Any, /) -> Callable[[], bytes]:
+    _require_pixels(image, _LEAST_TO_COPY)
     source = memory.core_of(image, {"RGB": 3})
 
     def pack() -> bytes:
@@ -94,4 +108,4 @@ def _prepare_tobytes(library: Library, image: Any, /) -> Callable[[], bytes]:
 
 
 def _tobytes_examples(*args: Any) -> Iterator[Call]:
-    yield (memory.noise("RGB"),), {}
+    yield (memory.noise("RGB", _EXAMPLE_SIZE),), {}

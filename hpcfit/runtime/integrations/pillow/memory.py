@@ -59,7 +59,7 @@ def _fields(core: Any) -> tuple[int, ...]:
 def pixels_of(core: Any) -> bytes:
     """Describe a core image to a kernel. The caller must keep the core image alive."""
     bands, width, height, rows = _fields(core)
-    return images.pixels(rows, (width, height), bands)
+    return images.PIXELS.pack(rows, width, height, bands)
 
 
 def _is_plain(image: Any) -> bool:
