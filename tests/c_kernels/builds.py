@@ -23,9 +23,12 @@ def built(compiler, *flags):
         return build.build(Path(_folders[-1].name), [*WARNINGS, *flags])
 
 
-def compare(python, script, kind, *arguments):
-    """`kind` is a compiler's name, or `sanitized` for GCC with both sanitizers."""
-    env = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}", "OMP_NUM_THREADS": "1"}
+def compare(python, script, kind, *arguments, path=ROOT):
+    """`kind` is a compiler's name, or `sanitized` for GCC with both sanitizers.
+
+    The packages in `path` come before the environment's.
+    """
+    env = os.environ | {"PYTHONPATH": f"{path}:{ROOT}:{ROOT / 'tests'}", "OMP_NUM_THREADS": "1"}
     if kind == "sanitized":
         # The C++ library must be there from the start, for the sanitizer to wrap exceptions.
         env["LD_PRELOAD"] = "libasan.so.8 libubsan.so.1 libstdc++.so.6"

@@ -146,3 +146,4 @@ for test in (
 ):
     test()
 print_outcomes()
+print(f"pillow=={Image.__version__} served 1")

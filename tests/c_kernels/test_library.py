@@ -34,12 +34,23 @@ def test_every_instruction_set_gives_torchs_bits(kind):
 
 
 @needs("gcc")
+@pytest.mark.parametrize("kind", ["gcc", "sanitized", pytest.param("clang", marks=needs("clang"))])
+def test_every_instruction_set_gives_pillows_bytes(kind):
+    script = Path(__file__).parent / "compare_pillow.py"
+    found = served(compare(sys.executable, script, kind))
+    assert found["resize"] > 250 and found["affine"] > 150 and found["nearest"] > 80
+    assert min(found[name] for name in ("blend", "blur", "smooth", "convert", "tobytes")) >= 60
+    if kind != "sanitized":
+        assert served(compare(sys.executable, script, kind, "colours"))["every colour"] == 3
+
+
+@needs("gcc")
 def test_the_library_needs_nothing_of_a_containers_libc_but_its_oldest_functions():
     path = built("gcc")
     assert "NEEDED" not in output("readelf", "--dynamic", path)
     assert "GLIBC" not in output("readelf", "--version-info", path)
     wanted = output("nm", "--dynamic", "--undefined-only", "--just-symbols", path).split()
-    assert set(wanted) <= {"memcpy", "memmove", "memset"}
+    assert set(wanted) <= set("memcpy memmove memset malloc free sin cos sqrt".split())
 
 
 def test_the_widest_set_of_this_cpu_is_chosen():

@@ -17,6 +17,8 @@ def test_every_release_and_instruction_set_gives_the_same_bits(frameworks_bin, k
     releases = frameworks_bin.parent / "releases"
     found = served(compare("python", "kernels_nnunet.py", kind, releases))
     for release in (ROOT / "tests" / "frameworks" / "releases.txt").read_text().split():
+        if release.startswith("pillow"):
+            continue
         assert found[f"{release} {'pad' if 'acvl' in release else 'labels'}"] > 50
     assert found["batchgeneratorsv2==0.3.6 grid"] and found["batchgeneratorsv2==0.3.5 outside"]
 

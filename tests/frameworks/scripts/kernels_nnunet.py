@@ -140,6 +140,8 @@ def compare_padding(name, module, kernels):
 
 if __name__ == "__main__":
     for folder in sorted(Path(sys.argv[2]).iterdir()):
+        if folder.name.startswith("pillow"):
+            continue
         module, kernels = hooked(folder)
         if "pad" in kernels:
             compare_padding(folder.name, module, kernels)

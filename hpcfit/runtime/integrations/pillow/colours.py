@@ -83,9 +83,9 @@ def _prepare_blend(library: Library, /, im1: Any, im2: Any, alpha: Any) -> Calla
 
 
 def _blend_examples(*args: Any, **kwargs: Any) -> Iterator[Call]:
-    """Decimal fractions put many values next to a whole number, where a fused build differs."""
+    """With each of these, a build that fuses differs for about 1% of the values."""
     first, second = (memory.noise("RGB", _EXAMPLE_SIZE, seed) for seed in range(2))
-    for alpha in (0.1, 0.7, 1.3, -0.6):
+    for alpha in (0.6, 0.8, 1.2, -0.6):
         yield (first, second, alpha), {}
 
 

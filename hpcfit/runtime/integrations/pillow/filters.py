@@ -15,8 +15,8 @@ from hpcfit.runtime.integrations.pillow import memory
 
 _MODES = memory.CHANNELS | {"RGBA": 4}
 _SMOOTH = (3, 3), 13, 0, (1, 1, 1, 1, 5, 1, 1, 1, 1)
-# A build that fuses multiplications and additions finds other weights for the first two.
-_SIGMAS = 0.7, 1.9, 6.1
+# A build that fuses multiplications and additions finds other weights for these.
+_SIGMAS = 1.79, 2.85, 4.26
 
 
 def _require_core(core: Any) -> None:
@@ -42,8 +42,9 @@ def _prepare_blur(library: Library, blur: Any, core: Any, /) -> Callable[[], Any
 def _blur_examples(blur: Any, core: Any) -> Iterator[Call]:
     from PIL.ImageFilter import GaussianBlur
 
+    image = memory.noise("RGB", (256, 192))
     for sigma in _SIGMAS:
-        yield (GaussianBlur(sigma), memory.noise("RGB", (128, 96)).im), {}
+        yield (GaussianBlur(sigma), image.im), {}
     yield (GaussianBlur(1), memory.noise("L").im), {}
 
 

@@ -23,11 +23,15 @@ from hpcfit.runtime.integrations.torch import tensors
 _MODES = memory.CHANNELS | {"RGBA": 4}
 
 
+def _same_tensors(found: Any, expected: Any) -> bool:
+    return found.stride() == expected.stride() and tensors.same_tensors(found, expected)
+
+
 def adapt_to_tensor(module: Any, hook: InstalledHook) -> None:
     check_release(PILLOW, sys.modules["PIL"].__version__)
     if library := memory.pillow_kernels(hook):
         prepare = partial(_prepare_to_tensor, library)
-        kernel = Kernel(prepare, _to_tensor_examples, tensors.same_tensors, first=memory.load)
+        kernel = Kernel(prepare, _to_tensor_examples, _same_tensors, first=memory.load)
         tensors.replace_torch_function(module, "to_tensor", kernel, hook)
 
 
@@ -38,7 +42,10 @@ def _prepare_to_tensor(library: Library, image: Any, /) -> Callable[[], Any]:
     tensors.require_plain()
 
     def convert() -> Any:
-        out = tensors.empty((source.bands, *source.size[::-1]), torch.float32)
+        width, height = source.size
+        # An only channel keeps the stride that it had as the last axis.
+        strides = height * width if source.bands > 1 else 1, width, 1
+        out = torch.empty_strided((source.bands, height, width), strides, device="cpu")
         library.run("to_planes", memory.pixels_of(source), out.data_ptr())
         return out
 
@@ -51,7 +58,7 @@ def _to_tensor_examples(*args: Any) -> Iterator[Call]:
 
 
 def _normalizing(library: Library) -> Kernel:
-    return Kernel(partial(_prepare_normalize, library), _normalize_examples, tensors.same_tensors)
+    return Kernel(partial(_prepare_normalize, library), _normalize_examples, _same_tensors)
 
 
 def adapt_normalize(module: Any, hook: InstalledHook) -> None:
@@ -93,7 +100,7 @@ def _prepare_normalize(
     channels, height, width = image.shape
     if height * width < tensors.LEAST_POINTS or min(height, width) < 2:
         raise Declined("small images")
-    channels_last = channels > 1 and image.stride() == (1, width * channels, channels)
+    channels_last = image.stride() == (1, width * channels, channels)
     if not channels_last and image.stride() != (height * width, width, 1):
         raise Declined("an unusual layout")
     means, deviations = _statistics(mean, channels), _statistics(std, channels)
@@ -114,3 +121,4 @@ def _normalize_examples(*args: Any, **kwargs: Any) -> Iterator[Call]:
     statistics = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
     yield (tensors.noise(3, 67, 71),), statistics
     yield (tensors.noise(67, 71, 3).permute(2, 0, 1),), statistics
+    yield (tensors.noise(67, 71, 1).permute(2, 0, 1),), {"mean": [0.5], "std": [0.3]}
