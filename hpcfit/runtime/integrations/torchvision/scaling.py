@@ -15,7 +15,7 @@ import torch
 from hpcfit.kernels.library import Declined, Library
 from hpcfit.runtime.boost.kernels import kernels_for
 from hpcfit.runtime.hooks.comparing import Call, Kernel
-from hpcfit.runtime.hooks.hook import InstalledHook, check_release
+from hpcfit.runtime.hooks.hook import InstalledHook, Unsupported, check_release
 from hpcfit.runtime.integrations import PILLOW
 from hpcfit.runtime.integrations.pillow import memory
 from hpcfit.runtime.integrations.torch import tensors
@@ -62,6 +62,9 @@ def _normalizing(library: Library) -> Kernel:
 
 
 def adapt_normalize(module: Any, hook: InstalledHook) -> None:
+    compile_callee = sys.modules["torch.jit._recursive"].try_compile_fn
+    if "__prepare_scriptable__" not in compile_callee.__code__.co_names:
+        raise Unsupported("this release of torch could no longer script v1's Normalize")
     if library := kernels_for(hook):
         tensors.replace_torch_function(module, "normalize", _normalizing(library), hook)
 
