@@ -35,6 +35,8 @@ def install(folder: Path, files: Mapping[str, bytes]) -> None:
 
     Each write is atomic, so several processes may submit at once.
     """
+    from hpcfit.render.library import is_runtime
+
     for name, content in files.items():
         path = folder / name
         with suppress(OSError):
@@ -43,7 +45,7 @@ def install(folder: Path, files: Mapping[str, bytes]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, content)
         # Otherwise every rank would compile it, and race to write the result.
-        if name.endswith(".py"):
+        if name.endswith(".py") and is_runtime(name):
             py_compile.compile(str(path))
 
 

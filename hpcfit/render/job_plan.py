@@ -10,7 +10,7 @@ from hpcfit.model.job import Job
 from hpcfit.model.plan import Plan
 from hpcfit.records.plan import JobPlan, LoaderArguments
 from hpcfit.records.status import SWEEP, Sweep
-from hpcfit.render.library import PACKAGE, library_name
+from hpcfit.render.library import library_name
 
 _RANK_VARIABLES = re.compile(r"\$\{?(\w*RANK|SLURM_(PROC|LOCAL|NODE)ID)\b")
 _PASSED_ON = JobPlan._field_defaults.keys() & Job.model_fields.keys() - {"command"}
@@ -66,7 +66,6 @@ def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -
         gpu_numa=node.gpu_numa or None,
         sweep=sweep[0] if sweep else None,
         library=library_name(),
-        installed_in=str(PACKAGE.parent),
         starter=plan.traits.starter.module if plan.traits.starter else None,
         program_starts_ranks=plan.traits.program_starts_ranks and not stock_executor,
         ranks_from_slurm=stock_executor,

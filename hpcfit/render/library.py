@@ -1,4 +1,8 @@
-"""The copy of hpcfit's runtime that jobs import from OUTPUT_DIR/lib."""
+"""The copy of hpcfit that jobs import from OUTPUT_DIR/lib.
+
+The copy comes first on PYTHONPATH, and hides any hpcfit in the training's environment. It is
+complete, so that a training which calls `hpcfit.submit` never mixes two versions.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,40 +11,45 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from hpcfit.kernels import build
-from hpcfit.runtime.outer_parts import IN_JOB_PARTS
 
 PACKAGE = Path(__file__).parent.parent
+# The templates are inside the package once it is installed, and beside it in a checkout.
+TEMPLATES = next(filter(Path.is_dir, [PACKAGE / "templates", PACKAGE.parent / "templates"]))
 MANIFEST = "files.txt"
+"""The list of files that a job checks for before it starts."""
 ENTER_CONTAINER = "enter.sh"
+_RUNTIME_PARTS = ("__init__.py", "core", "records", "kernels", "node_memory", "caching", "runtime")
 # The image's own PYTHONPATH must neither hide the runtime nor be lost.
 _ENTER = b"""\
 [ -z "${_HPCFIT_GUARD-}" ] ||
     export LD_PRELOAD="$_HPCFIT_NODE_DIR/guard.so${LD_PRELOAD:+:$LD_PRELOAD}"
 PYTHONPATH=$_HPCFIT_LIB${PYTHONPATH:+:$PYTHONPATH} exec "$@"
 """
-_FIND_OUTER_PARTS = b'\n__import__("hpcfit.runtime.outer_parts").runtime.outer_parts.install()\n'
+
+
+def is_runtime(name: str) -> bool:
+    """Return whether every job may need this file. The others are for planning and submitting."""
+    top, *below = name.split("/")
+    return top != "hpcfit" or below[0] in _RUNTIME_PARTS
 
 
 @cache
 def library_files() -> dict[str, bytes]:
     """Return the contents of the library's files, by path relative to its folder."""
-    sources = {
-        f"hpcfit/{path.relative_to(PACKAGE)}": path
-        for part in IN_JOB_PARTS
-        for path in (PACKAGE / part).rglob("*.py")
-    }
-    # Include the kernels' sources, since the compiled library's name is derived from them.
-    for path in (*build.KERNELS.sources(), *build.KERNELS.built(), *build.FILE_GUARD.built()):
-        sources[f"hpcfit/{path.relative_to(PACKAGE)}"] = path
+    own = [*PACKAGE.rglob("*.py"), *PACKAGE.glob("presets/*.yaml")]
+    # Include the C sources, since a compiled library's name is derived from them.
+    for compiled in (build.KERNELS, build.FILE_GUARD):
+        own += [*compiled.sources(), *compiled.built()]
+    sources = {f"hpcfit/{path.relative_to(PACKAGE)}": path for path in own}
+    sources |= {f"hpcfit/templates/{path.name}": path for path in TEMPLATES.glob("*.j2")}
     sources["sitecustomize.py"] = PACKAGE / "runtime" / "site_hook.py"
     sources["__main__.py"] = PACKAGE / "runtime" / "entry.py"
     # threadpoolctl gets a separate folder, so that it never shadows the training's own copy.
     if (spec := find_spec("threadpoolctl")) and spec.origin:
         sources["vendor/threadpoolctl.py"] = Path(spec.origin)
     files = {name: path.read_bytes() for name, path in sorted(sources.items())}
-    files["hpcfit/__init__.py"] = (PACKAGE / "__init__.py").read_bytes() + _FIND_OUTER_PARTS
     files[ENTER_CONTAINER] = _ENTER
-    return files | {MANIFEST: "".join(f"{name}\n" for name in files).encode()}
+    return files | {MANIFEST: "".join(f"{name}\n" for name in files if is_runtime(name)).encode()}
 
 
 def digest(files: Mapping[str, bytes]) -> str:

@@ -10,12 +10,10 @@ from typing import Any
 import jinja2
 
 from hpcfit.core.errors import InputError
-from hpcfit.render.library import PACKAGE
+from hpcfit.render.library import TEMPLATES
 from hpcfit.render.quoting import quote, shell_path, wrapped
 from hpcfit.render.setup import checked_lines
 
-# The templates are inside the package once it is installed, and beside it in a checkout.
-TEMPLATES = next(filter(Path.is_dir, [PACKAGE / "templates", PACKAGE.parent / "templates"]))
 ENTRY = "job.sh.j2"
 Folder = str | os.PathLike[str] | None
 

@@ -11,21 +11,6 @@ import pytest
 from support import PROBE, ROOT, hpcfit, seen, write
 
 
-def test_only_the_parts_that_jobs_use_are_copied():
-    hpcfit("script", "tamia", "--", "train.py")
-    [package] = Path("hpcfit-jobs/lib").glob("*/hpcfit")
-    parts = {path.name for path in package.iterdir()} - {"__pycache__"}
-    assert parts == {
-        "__init__.py",
-        "core",
-        "records",
-        "kernels",
-        "node_memory",
-        "caching",
-        "runtime",
-    }
-
-
 @pytest.mark.parametrize("purged", ["*", "pinning.*", "task.sh"])
 def test_a_library_that_a_purge_thinned_is_repaired(purged):
     arguments = "run", "--runs", 2, "--", PROBE, "{index}"
@@ -39,25 +24,27 @@ def test_a_library_that_a_purge_thinned_is_repaired(purged):
 
 PLANNER = """
 import hpcfit, sys
-hpcfit.loader_kwargs()
+before = hpcfit.loader_kwargs, dict(sys.modules)
 try:
     hpcfit.Node.load("nowhere")
 except hpcfit.InputError:
-    print(hpcfit.plan(hpcfit.Node.load("tamia")).workers, sys.modules["hpcfit.api"].__file__)
+    fit = hpcfit.plan(hpcfit.Node.load("tamia"), hpcfit.Job(command="t.py"))
+    print(fit.workers, "#SBATCH" in hpcfit.script(fit))
+assert before[0] is hpcfit.loader_kwargs and before[1].items() <= sys.modules.items()
+print(*{m.__file__.rpartition("/hpcfit/")[0] for n, m in sys.modules.items() if "hpcfit." in n})
 """
 
 
-def test_a_training_can_still_use_all_of_hpcfit():
-    assert hpcfit("run", "--", write("t.py", PLANNER)).stdout == f"11 {ROOT}/hpcfit/api.py\n"
-
-
-def test_also_when_another_hpcfit_is_installed_in_its_environment():
+def test_a_training_has_all_of_its_jobs_hpcfit_whatever_else_is_installed():
     shutil.copytree(ROOT / "hpcfit", "newer/hpcfit")
     with open("newer/hpcfit/core/divide.py", "a") as file:
         file.write("\ndef default_workers(cores, gpu): return 7\n")
     write("job.yaml", f"env: {{PYTHONPATH: {os.path.abspath('newer')}}}")
     done = hpcfit("run", "job.yaml", "--", write("t.py", PLANNER))
-    assert done.stdout == f"7 {os.path.abspath('newer')}/hpcfit/api.py\n"
+    # The training's own call of `script` found the same copy, and so made no second one.
+    [package] = Path("hpcfit-jobs/lib").absolute().glob("*/hpcfit")
+    assert done.stdout == f"11 True\n{package.parent}\n"
+    assert (package / "__init__.py").read_bytes() == (ROOT / "hpcfit/__init__.py").read_bytes()
 
 
 def test_a_missing_part_is_an_ordinary_import_error():
