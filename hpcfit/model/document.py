@@ -20,6 +20,20 @@ MAX_DEPTH = 16
 _NULLS = ("", "~", "null", "Null", "NULL")
 _BaseLoader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _COMMAND_KEYS = ("command", "python")
+# This matches the start of a file for as long as it is written in JSON, which may be all of it.
+_JSON = re.compile(
+    r"""\A [ \t\n]* \{ (?:
+        "[^"\\\0-\x1f]* (?: \\["\\/bfnrtu] [^"\\\0-\x1f]* )*"
+        | [-+.\w]+ (?= [ \t\n]* [,\]}] )
+        | [ \t\n{}\[\],:]+
+    )*""",
+    re.VERBOSE,
+)
+# In JSON's strings, these are an escaped backslash, an escaped emoji, and the characters that YAML
+# refuses or takes for a line's end.
+_JSON_CHARACTERS = re.compile(
+    r"\\\\|(?i:\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2})|[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"
+)
 
 
 class Document(NamedTuple):
@@ -42,14 +56,24 @@ def read_document(path: str | os.PathLike[str]) -> Document:
 
 
 def parse_document(text: str, name: str) -> Document:
+    text = _JSON.sub(_in_yaml_spelling, text, count=1)
     try:
         return _parse(text, name)
     except yaml.YAMLError as error:
-        try:  # The YAML parser rejects some valid JSON, such as escaped emoji, so retry as JSON.
-            text = json.dumps(json.loads(text, parse_float=str), ensure_ascii=False, indent=1)
-            return _parse(text, name)
-        except (json.JSONDecodeError, UnicodeError, RecursionError, yaml.YAMLError):
-            raise _syntax_error(error, text, name) from None
+        raise _syntax_error(error, text, name) from None
+
+
+def _in_yaml_spelling(part: re.Match[str]) -> str:
+    """Respell the little of JSON that is not YAML 1.1, and keep every key on its line.
+
+    One parser then reads both, so a JSON file gets the same checks and messages.
+    """
+    text = re.sub(r"(\n[ \n]*):", r":\1", part[0].replace("\t", " "))
+    return _JSON_CHARACTERS.sub(lambda found: _escaped(json.loads(f'"{found[0]}"')), text)
+
+
+def _escaped(character: str) -> str:
+    return f"\\U{ord(character):08x}"
 
 
 def _read(name: str) -> bytes:

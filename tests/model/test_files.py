@@ -8,6 +8,7 @@ import pytest
 from support import write
 
 from hpcfit import InputError, Job, Node, plan
+from hpcfit.model.document import parse_document
 
 G = 1024**3
 NODE = "cores: 48\nmemory: 500G\ngpus: 4\n"
@@ -80,8 +81,24 @@ def test_files_as_people_save_them(content, tmp_path):
     assert Node.load("node.yaml") == Node(cores=48, memory="500G", threads_per_core=2, avx512=True)
 
 
-def test_json_with_escaped_emoji():
-    assert job(json.dumps({"name": "run🙂", "workers": 3})) == Job(name="run🙂", workers=3)
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+@pytest.mark.parametrize(("indent", "colon"), [(None, ":"), ("\t", ":\t"), (1, "\n : ")])
+def test_json_is_read_as_json_reads_it(ensure_ascii, indent, colon):
+    texts = ["run🙂", "\\ud83d\\ude42", "\\🙂", '"/\t\n: ', "a\x7f\x85 \u2028 \ufeff\uffff", "é #"]
+    data = {"workers": 3, "setup": texts, "env": dict.fromkeys(texts, "🙂")}
+    text = json.dumps(data, ensure_ascii=ensure_ascii, indent=indent, separators=(",", colon))
+    assert parse_document(f"\t{text}\n\t", "job.yaml").data == data | {"workers": "3"}
+
+
+def test_json_has_the_checks_and_lines_of_yaml():
+    with pytest.raises(InputError, match=r"job.json:2.*already set on line 1"):
+        parse_document('{"name": "\\ud83d\\ude42", "workers": 1,\n"workers": 2}', "job.json")
+
+
+@pytest.mark.parametrize("form", ["setup: |-\n  {}", "{{setup: '{}'}}", "{{\"setup\": '{}'}}"])
+def test_json_inside_a_yaml_value_stays_as_typed(form):
+    value = '{"a":\t"\\ud83d\\ude42"}'
+    assert parse_document(form.format(value), "job.yaml").data == {"setup": value}
 
 
 @pytest.mark.parametrize(
