@@ -9,10 +9,15 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import ROOT, eventually, text_of, write
+from support import ROOT, eventually, hpcfit, text_of, write
 
 TUTORIAL = (ROOT / "docs/start/tutorial.md").read_text()
-OLD = "#!/bin/bash\n#SBATCH -c 48 --gres=gpu:4\nsrun -c 48 python train.py --num-workers 96\n"
+OLD = """\
+#!/bin/bash
+#SBATCH -p gpu -c 12 --gres=gpu:1
+source env/bin/activate
+srun -c 12 python train.py --root . --fold old --num-workers 1
+"""
 TRAINING = """
 import argparse, os, pathlib, time, torch, hpcfit
 
@@ -29,28 +34,47 @@ class Scans:
         return torch.tensor([float(pathlib.Path(args.root, "scan").read_text())])
 
 dataset = hpcfit.cache(Scans(), key="scans-v1", transform=lambda scan: scan + torch.rand(1))
-weight = torch.ones(1, requires_grad=True)
-resumed = (job / f"saved{args.fold}").exists()
 loader = torch.utils.data.DataLoader(dataset, batch_size=2, num_workers=int(args.num_workers))
-for step, batch in enumerate(loader):
+weight, steps, last = torch.ones(1, requires_grad=True), 0, 40 if args.fold == "old" else None
+
+def save(path):
+    torch.save(steps, path)
+
+def load(path):
+    global steps, last
+    steps = torch.load(path)
+    last = steps + 40
+
+def train_step(batch):
+    global steps
     (batch * weight).sum().backward()
     time.sleep(0.1)
-    if step == 40:
+    steps += 1
+    if steps == 40:
         (job / f"training{args.fold}").touch()
-        if resumed: break
-    if hpcfit.should_stop():
-        (job / f"saved{args.fold}").touch()
-        hpcfit.requeue()
-        break
+    if steps == last:
+        raise SystemExit
+
 """
 
 
-def step(command, extra="", expect=0):
-    """Type the tutorial's line for this command."""
-    [line] = re.findall(rf"^hpcfit {command} .*", TUTORIAL, re.MULTILINE)
-    done = subprocess.run(f"{line} {extra}", shell=True, capture_output=True, text=True)
-    assert done.returncode == expect, done.stdout + done.stderr
-    return done.stdout
+def block(language):
+    return re.search(rf"(?s)```{language}\n(.*?)```", TUTORIAL)[1]
+
+
+def typed():
+    """Give a function that types the tutorial's next line, and the lines that are left."""
+    lines = "".join(re.findall(r"(?s)```bash\n(.*?)```", TUTORIAL)).splitlines()
+
+    def step(start, job_id=""):
+        line = lines.pop(0).replace("JOBID", job_id)
+        assert line.startswith(start)
+        done = subprocess.run(line, shell=True, capture_output=True, text=True)
+        print(f"$ {line}\n{done.stderr}{done.stdout}")
+        assert done.returncode == 0
+        return done.stdout
+
+    return step, lines
 
 
 @pytest.mark.torch
@@ -62,27 +86,34 @@ def test_from_an_old_script_to_five_fitted_folds(slurm):
         if not re.search("hpcfit|pydantic|submitit|psutil|cloudpickle", entry.name):
             (packages / entry.name).symlink_to(entry)
     assert subprocess.run(["env/bin/python", "-c", "import hpcfit"]).returncode == 1
-    write("train.py", TRAINING)
+    write("train.py", f"{TRAINING}for batch in loader: train_step(batch)")
     write("old.sbatch", OLD)
-    write("job.yaml", re.search(r"```yaml\n(.*?)```", TUTORIAL, re.DOTALL)[1])
+    write("job.yaml", block("yaml"))
     with tarfile.open("scans.tar", "w") as archive:
         archive.add(write("scan", "1.5"), "scan")
 
-    step("detect")
-    assert "workers-exceed-cpus" in step("check", expect=1)
-    step("tune", "--budget 10s")
-    assert "5 runs over 4 GPUs" in step("plan")
-    job_id = step("submit").strip()
+    step, left = typed()
+    step("hpcfit check")
+    assert slurm.wait(step("sbatch").split()[-1]) == "COMPLETED"
+    assert "COMPLETED" in step("hpcfit report").upper()
+    step("hpcfit detect")
+    step("hpcfit tune")
+    assert "5 runs over 4 GPUs" in step("hpcfit plan")
+    write("train.py", TRAINING + block("python"))
+    job_id = step("hpcfit submit").strip()
     folder = Path("hpcfit-jobs", job_id)
     eventually(lambda: len(list(folder.glob("training*"))) == 5, timeout=200)
-    slurm("scancel", "--batch", "--signal=USR1", job_id)
+    step("scancel", job_id)
     slurm.release(job_id)
     assert slurm.wait(job_id) == "COMPLETED"
 
     log = text_of(f"folds-{job_id}.out")
     assert re.search(r"(?s)staged in.*5 stopped.*staged in.*5 succeeded", log)
     assert text_of(folder / "decoded") == "xx"  # once per attempt, for all five runs
-    report = json.loads(step("report", "--json"))
+    assert len(list(folder.glob("run-*/last.pt"))) == len(list(folder.glob("runs/*.log"))) == 5
+    step("hpcfit report")
+    assert not left
+    report = json.loads(hpcfit("report", "--json").stdout)
     assert report["step_seconds"] >= 0.1
     assert report["verdict"] != "too-short"
     assert "folds" in text_of("report.html")
