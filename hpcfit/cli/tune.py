@@ -45,7 +45,7 @@ def tune(
     """Time the script's step and DataLoader, and choose its workers.
 
     The unchanged script runs for a few steps, and is stopped before it finishes an epoch.
-    It cannot replace or delete files, but new ones are really written.
+    Its files stay as they are. The same batches are also loaded with and without boost.
     """
     from hpcfit.model import jobfile
     from hpcfit.model.job import Job
@@ -68,7 +68,7 @@ def tune(
     except KeyboardInterrupt:
         sys.exit(130)
 
-    keys = choice.job_keys(record, plan)
+    keys = choice.job_keys(record, plan, for_node=node is not None)
     result = choice.result(record, plan, keys)
     if as_json:
         show_json(result)

@@ -66,6 +66,25 @@ class TrialFailure(NamedTuple):
     error: str
 
 
+BoostOutcome = Literal["equal", "different", "unrepeatable"]
+"""How the batches compared. `unrepeatable` batches differ even between two passes without boost."""
+
+
+class BoostTrial(NamedTuple):
+    """The same batches with and without boost. Times are one batch's CPU seconds."""
+
+    outcome: BoostOutcome
+    batches: int
+    hooks: tuple[str, ...]
+    """The hooks that served any call."""
+    plain_cpu: float
+    first_cpu: float
+    later_cpu: float
+    stored_share: float
+    cacheable: bool
+    """The samples are the same in every epoch, and `hpcfit.cache` does not keep them yet."""
+
+
 class Measurement(NamedTuple):
     cores: int
     on_gpu: bool
@@ -81,6 +100,10 @@ class Measurement(NamedTuple):
     chosen: TrialResult
     stored_share: float = 0
     """The share of the batches whose files were already in boost's decode store."""
+    inner_workers: int = 0
+    """The workers of a DataLoader inside the dataset, if it has one."""
+    boost: BoostTrial | None = None
+    why_no_boost: str = ""
 
 
 class ScriptProgress(NamedTuple):

@@ -70,7 +70,7 @@ def boot() -> None:
     integrations.install(integrations.HOOKS, plan)
     if "allocator" in plan.boost:
         after_import("torch", lambda _: _return_freed_memory())
-    if "decode" in plan.boost:
+    if "decode" in plan.boost and not plan.tuning:
         from hpcfit.runtime.boost.decode import announce
 
         announce()

@@ -11,6 +11,7 @@ from hpcfit.model.job import Job
 from hpcfit.model.plan import Plan
 from hpcfit.records.tuning import Measurement, StageTime, TunedLoader
 from hpcfit.solver.training import feeding_notes
+from hpcfit.tune import boost
 
 JSON_VERSION = 1
 Keys = dict[str, Any]
@@ -27,8 +28,12 @@ _LIMITS = {
 }
 
 
-def job_keys(record: Measurement, plan: Plan) -> Keys:
-    """Return the keys that go into the job file."""
+def job_keys(record: Measurement, plan: Plan, *, for_node: bool) -> Keys:
+    """Return the keys that go into the job file.
+
+    `for_node` says that the plan is for a kind of node that the user named, and not for the machine
+    at hand. Only then may the keys hold a share of the node's cores.
+    """
     chosen, loader, profile = record.chosen, record.loader, record.profile
     keys: Keys = {
         "workers": chosen.workers,
@@ -39,9 +44,11 @@ def job_keys(record: Measurement, plan: Plan) -> Keys:
         del keys["prefetch_factor"]
     if plan.job.loader == "dali":
         keys = {"threads_per_worker": chosen.workers}
+    if record.inner_workers:
+        keys = {}  # The script may pass {workers} on to the inner loader, so leave that number.
     if _needs_override(record, plan):
         keys["override_workers"] = True
-    if plan.packing and chosen.workers > plan.cores_per_process:
+    if for_node and _packs_fewer(plan, keys):
         # Otherwise the solver would give each of these mostly waiting workers a core, and pack
         # fewer runs.
         keys["cores_per_process"] = plan.cores_per_process
@@ -56,6 +63,7 @@ def job_keys(record: Measurement, plan: Plan) -> Keys:
         "batch_wall_time": _seconds(profile.wall),
         "compute_time": _seconds(record.step.wall),
         "batch_memory": exact_size(batch_bytes) if batch_bytes else None,
+        **boost.measured_keys(record),
     }
     for name, section in (("training", training), ("measured", measured)):
         keys[name] = {key: value for key, value in section.items() if value is not None}
@@ -66,15 +74,18 @@ def result(record: Measurement, plan: Plan, keys: Keys) -> Keys:
     """Return the result as `--json` prints it."""
     # Include the notes that `hpcfit plan` will give for these measurements.
     measured = Job.checked(keys | {"boost": plan.job.boost}, {})
+    workers = record.inner_workers or record.chosen.workers
     plan_notes = feeding_notes(
-        plan.replace(job=measured, workers=record.chosen.workers, cores_per_process=record.cores)
+        plan.replace(job=measured, workers=workers, cores_per_process=record.cores)
     )
-    notes = [*_arrival(record, plan), *_trust(record, plan), *plan_notes, *_late_shrinking(record)]
+    notes = [*_arrival(record, plan), *_unpacking(plan, keys), *_trust(record, plan)]
+    notes += [*boost.notes(record), *plan_notes, *_late_shrinking(record)]
     return {
         "format_version": JSON_VERSION,
         "loader": record.loader.kind,
         "override_workers": plan.job.override_workers,
         "workers": 0,
+        "threads_per_worker": 1,
         "prefetch_factor": record.chosen.prefetch,
         **keys,
         "cores": record.cores,
@@ -91,12 +102,35 @@ def result(record: Measurement, plan: Plan, keys: Keys) -> Keys:
         "stages": [
             {"name": name, "cpu_time": _seconds(seconds)} for name, seconds in _stages(record)
         ],
+        "inner_workers": record.inner_workers,
+        "boost": boost.as_json(record.boost, plan),
         "notes": [note._asdict() for note in sorted(notes, key=lambda n: n.level != "warning")],
     }
 
 
 def _seconds(value: float) -> float:
     return float(f"{round(value, 6):.4g}")
+
+
+def _packs_fewer(plan: Plan, keys: Keys) -> bool:
+    """Return whether the solver would start fewer runs at once, to give each worker a core."""
+    return bool(
+        plan.packing
+        and keys.get("workers", 0) > plan.cores_per_process
+        and not plan.job.cores_per_process
+        and plan.processes_per_node > 1
+    )
+
+
+def _unpacking(plan: Plan, keys: Keys) -> Iterator[Note]:
+    if _packs_fewer(plan, keys) and "cores_per_process" not in keys:
+        text = (
+            f"A run has {count(plan.cores_per_process, 'core')} on this machine, so with "
+            f"{count(keys['workers'], 'worker')} fewer runs may start at once. To train here as "
+            f"measured, add --cores-per-process {plan.cores_per_process}. For a cluster, tune with "
+            "--submit."
+        )
+        yield Note("fewer-runs-at-once", "info", text)
 
 
 def _needs_override(record: Measurement, plan: Plan) -> bool:
@@ -112,7 +146,14 @@ def _needs_override(record: Measurement, plan: Plan) -> bool:
 def _arrival(record: Measurement, plan: Plan) -> Iterator[Note]:
     loader, chosen = record.loader, record.chosen
     own, workers = loader.workers, chosen.workers
-    if _needs_override(record, plan):
+    if record.inner_workers:
+        text = (
+            f"The dataset loads through a DataLoader of its own, with "
+            f"{count(record.inner_workers, 'worker')}. Keep num_workers=0 in the outer one, since "
+            "a worker cannot start workers. To load faster, change the inner one's number."
+        )
+        yield Note("nested-loader", "info", text)
+    elif _needs_override(record, plan):
         text = (
             f"The script's num_workers={own} does not come from {{workers}}, so "
             "`override_workers: true` (--override-workers) passes the choice on."

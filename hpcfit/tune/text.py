@@ -9,7 +9,7 @@ from hpcfit.render.terminal import LABEL_WIDTH, row
 
 
 def describe(result: dict[str, Any]) -> str:
-    blocks = (_choice(result), _trials(result), _stages(result), _notes(result))
+    blocks = (_choice(result), _trials(result), _stages(result), _boost(result), _notes(result))
     return "\n\n".join(filter(None, map("\n".join, blocks)))
 
 
@@ -35,6 +35,9 @@ def _choice(result: dict[str, Any]) -> Iterator[str]:
         setting += f" × 1 thread, prefetch {result['prefetch_factor']}"
     why = "the cheapest that feeds the trainer" if result["fed"] else "the trainer still waits"
     why = why if result["fed"] or not result["trials"] else f"the fastest, and {why}"
+    if result["inner_workers"]:
+        setting = f"0 workers, and {result['inner_workers']} in the dataset's own loader"
+        why = "as in the script" + ("" if result["fed"] else ", and the trainer still waits")
     yield row("Choice", f"{setting}, on {count(result['cores'], 'core')}: {why}")
     step, compute = result["training"]["step_time"], measured["compute_time"]
     yield row("Step", f"{format_time(step)}; {format_time(compute)} without waiting for data")
@@ -71,6 +74,33 @@ def _stages(result: dict[str, Any]) -> Iterator[str]:
         label = "" if index else "Stages"
         time = format_time(stage["cpu_time"])
         yield f"{label:<{LABEL_WIDTH}}{stage['name']:<{width}}{time:>11}{share:>6.0%}"
+
+
+def _boost(result: dict[str, Any]) -> Iterator[str]:
+    if (boost := result["boost"]) is None:
+        return
+    compared = {
+        "equal": f"{count(boost['batches'], 'batch')} were equal with and without it, bit for bit",
+        "different": "the batches DIFFERED with and without it",
+        "unrepeatable": "the batches cannot be compared, since they differ even without it",
+    }[boost["comparison"]]
+    if not boost["hooks"] and boost["comparison"] != "different":
+        yield row("Boost", f"none of its hooks served a call ({', '.join(boost['parts'])})")
+        return
+    state = "on" if boost["in_job"] else "off in this job"
+    yield row("Boost", f"{state}; {compared}")
+    plain = boost["plain_cpu_time"]
+    for label, gain in (
+        ("without boost", 1),
+        ("first epoch", boost["first_epoch_gain"]),
+        ("later epochs", boost["later_epochs_gain"]),
+    ):
+        times = "of CPU a batch" if label == "without boost" else f"{gain:>6.2f}×"
+        yield f"{'':<{LABEL_WIDTH}}{label:<14}{format_time(plain / gain):>11} {times}"
+    stored = f"; {boost['stored_share']:.0%} of the data fits in its store"
+    served = ", ".join(boost["hooks"]) or "no hook"
+    yield row("", f"served by {served}{stored if boost['stored_share'] else ''}")
+    yield row("", "The allocator's own gain is not included.")
 
 
 def _notes(result: dict[str, Any]) -> Iterator[str]:

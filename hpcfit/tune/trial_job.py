@@ -7,7 +7,7 @@ from hpcfit.core.quantities import InSeconds
 from hpcfit.core.units import MIB
 from hpcfit.model.plan import EarlierJob, Plan
 from hpcfit.records.folder import TUNE_FOLDER
-from hpcfit.records.plan import TuneConfig
+from hpcfit.records.plan import EXACT_BOOST_PARTS, TuneConfig
 from hpcfit.solver.solve import solve
 
 # This is the value of {workers} during the trial. It is not 0, nor a number such as 2 or 4 that
@@ -16,6 +16,13 @@ TRIAL_WORKERS = 3
 _START_SECONDS = 300
 _STAGING_BYTES_A_SECOND = 20 * MIB
 _STAGING_SECONDS_IF_UNKNOWN = 3600
+
+
+def compared_parts(plan: Plan) -> tuple[str, ...]:
+    """Return the parts of boost that tune compares: the job's own, or else all that it can."""
+    # The allocator is chosen as Python starts, so it cannot be switched within one script.
+    switchable = tuple(part for part in EXACT_BOOST_PARTS if part != "allocator")
+    return tuple(part for part in switchable if part in plan.job.boost) or switchable
 
 
 def time_limit(plan: Plan, budget: float) -> int:
@@ -35,6 +42,7 @@ def trial_plan(plan: Plan, budget: float) -> Plan:
     limit = time_limit(plan, budget)
     if plan.time_seconds and plan.time_seconds == plan.node.site.max_time:
         limit = min(limit, plan.time_seconds)
+    parts = compared_parts(plan)
     changes: dict[str, Any] = {
         "name": f"{plan.name[:190]}-tune",
         "nodes": 1,
@@ -45,6 +53,7 @@ def trial_plan(plan: Plan, budget: float) -> Plan:
         "launcher": plan.launcher,
         "output_dir": f"{job.output_dir}/{TUNE_FOLDER}",
         "training": None,
+        "boost": (*job.boost, *parts),
         # The next two keys are restored from the real plan below, so that they do not depend on the
         # guessed memory of the trial's workers.
         "data": {"path": job.data.path, "size": job.data.size, "preload": "off"},
@@ -54,10 +63,11 @@ def trial_plan(plan: Plan, budget: float) -> Plan:
     if job.runs:
         changes |= _one_run(plan)
     trial = solve(plan.node, job.replace(**changes), EarlierJob((0,)) if job.runs else None)
+    each_rank = max(0, free) // plan.processes_per_node
     return trial.replace(
         preload=plan.preload,
         memory=trial.memory.replace(cache_bytes=plan.memory.cache_bytes),
-        tuning=TuneConfig(budget, max(0, free) // plan.processes_per_node, job.memory_per_worker),
+        tuning=TuneConfig(budget, each_rank, job.memory_per_worker, parts[0] in job.boost),
     )
 
 

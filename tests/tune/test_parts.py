@@ -65,7 +65,7 @@ def test_stages_are_found_behind_wrappers_and_keep_their_types():
     assert isinstance(pipeline.transforms[1].transforms[0], Crop)
 
 
-def outcome(source="command", own=3, chosen=(6, 2), stages=(), **job):
+def outcome(source="command", own=3, chosen=(6, 2), stages=(), for_node=True, **job):
     trial = TrialResult(*chosen, period=1, wait=0, fed=True)
     timed = tuple(StageTime(name, 0, *figures) for name, *figures in stages)
     record = Measurement(
@@ -82,7 +82,7 @@ def outcome(source="command", own=3, chosen=(6, 2), stages=(), **job):
         chosen=trial,
     )
     fit = plan(NODE, Job(command="t.py", **job))
-    result = choice.result(record, fit, choice.job_keys(record, fit))
+    result = choice.result(record, fit, choice.job_keys(record, fit, for_node=for_node))
     of_the_plan = ("enough-cores", "preload-useless")
     return result | {"notes": [note for note in result["notes"] if note["code"] not in of_the_plan]}
 
@@ -113,6 +113,12 @@ def test_workers_that_wait_on_io_do_not_unpack_the_runs():
     result = outcome(chosen=(24, 2), runs=8)
     tuned = Job(runs=8, **{key: result[key] for key in ("workers", "cores_per_process")})
     assert plan(NODE, tuned).processes_per_node == plan(NODE, Job(runs=8)).processes_per_node == 8
+
+
+def test_the_cores_of_the_machine_at_hand_do_not_go_into_the_job_file():
+    result = outcome(chosen=(24, 2), runs=8, for_node=False)
+    assert "cores_per_process" not in result
+    assert "--cores-per-process 6" in result["notes"][0]["message"]
 
 
 def test_only_costly_stages_before_the_shrinking_are_pointed_out():

@@ -65,7 +65,7 @@ def test_slow_storage_among_everything_else_that_a_script_does():
         class Logged(Items):
             def __getitem__(self, index):
                 with open(os.environ["HPCFIT_JOB_DIR"] + "/read", "a") as file:
-                    file.write(f"{index}\\n")
+                    file.write(f"{torch.initial_seed()} {index}\\n")
                 return super().__getitem__(index)
 
         def save(*_):
@@ -94,7 +94,13 @@ def test_slow_storage_among_everything_else_that_a_script_does():
     assert result["threads_per_worker"] == 1
     assert result["measured"]["batch_wall_time"] > 2 * result["measured"]["batch_cpu_time"]
     assert "It has saved" not in result["log"]
-    read = next(Path("hpcfit-jobs").rglob("read")).read_text().split()
+    lines = map(str.split, next(Path("hpcfit-jobs").rglob("read")).read_text().splitlines())
+    # Only the comparison with boost reads samples again, and its workers have these seeds.
+    import torch
+
+    generators = (torch.Generator().manual_seed(seed) for seed in (0, 1))
+    seeds = [torch.empty((), dtype=torch.int64).random_(generator=g).item() for g in generators]
+    read = [index for seed, index in lines if int(seed) not in seeds]
     assert len(read) == len(set(read)) > 20
     before, _, after = result["log"].partition("the script's own output")
     assert "your files stay as they are" in before
@@ -109,6 +115,64 @@ def test_slow_storage_among_everything_else_that_a_script_does():
     fit = json.loads(hpcfit("plan", "tamia", "job.yaml", "--json").stdout)
     assert fit["training"]["steps_per_epoch"] == 12_500
     assert [path.name for path in Path("hpcfit-jobs").iterdir()] == ["tune"]
+
+
+BURN = """
+        def burn(seconds):
+            end = time.process_time() + seconds
+            while time.process_time() < end:
+                pass
+"""
+
+
+@pytest.mark.torch
+def test_what_a_worker_sets_up_once_is_not_a_cost_of_every_batch():
+    script(f"""{BURN}
+        class Frames(Items):
+            opened_in = None
+            def __getitem__(self, index):
+                burn(0.01 if self.opened_in == os.getpid() else 0.4)
+                self.opened_in = os.getpid()
+                return index
+
+        for batch in DataLoader(Frames(), 2, num_workers=1):
+            step()
+    """)
+    assert 0.02 <= tune(budget=5)["measured"]["batch_cpu_time"] < 0.1
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("refill", ["next(self.live)", "torch.cat(list(inner(4)))"])
+def test_a_loader_inside_the_dataset_works_and_does_not_wait_for_storage(refill):
+    script(f"""{BURN}
+        class Volumes(Items):
+            def __getitem__(self, index):
+                burn(0.04)
+                return torch.ones(8)
+
+        def inner(size):
+            return iter(DataLoader(Volumes(size), None, num_workers=2))
+
+        class Patches(Items):
+            live, left = None, []
+            def __getitem__(self, index):
+                if "live" in {refill!r}:
+                    self.live = self.live or inner(10_000)
+                self.left = self.left or list({refill})
+                return self.left.pop()
+
+        for batch in DataLoader(Patches(), 4):
+            step(0.005)
+    """)
+    result = tune("-o", "job.yaml", budget=30)
+    # Two batches share a volume. The rest is the trainer's own work, such as starting workers.
+    assert 0.02 <= result["measured"]["batch_cpu_time"] < 0.04
+    assert (result["workers"], result["inner_workers"]) == (0, 2)
+    assert "nested-loader" in result["codes"]
+    assert not {"preload-helps", "trial-failed", "several-loaders"} & result["codes"]
+    assert "Error" not in result["log"]
+    assert Job.load("job.yaml").workers is None
+    assert result["boost"]["comparison"] == "equal" and not result["measured"]["cacheable"]
 
 
 @pytest.mark.torch

@@ -17,6 +17,7 @@ from hpcfit.core.words import count
 from hpcfit.records.plan import JobPlan, TuneConfig
 from hpcfit.records.tuning import (
     BatchProfile,
+    BoostTrial,
     Measurement,
     StepTime,
     TrialFailure,
@@ -25,18 +26,24 @@ from hpcfit.records.tuning import (
     TuneRecord,
 )
 from hpcfit.runtime import context
+from hpcfit.runtime.hooks.strict import raise_if_strict
+from hpcfit.runtime.hooks.switch import boost_switch
 from hpcfit.runtime.loaders.base import BatchStream
 from hpcfit.runtime.loaders.workers import workers_source
+from hpcfit.runtime.tuning.boost_trial import BoostBench
+from hpcfit.runtime.tuning.nested_trial import time_refills
+from hpcfit.runtime.tuning.nesting import InnerLoader
 from hpcfit.runtime.tuning.search import Setting, Trial, computed, estimate, merged, pick, search
 from hpcfit.runtime.tuning.thread_trials import ThreadBench
 from hpcfit.runtime.tuning.trials import LEAST_TURNS, WARM_TURNS, Bench
 
 # Shares of the budget. A search takes two to six trials, and so ends long before the budget does.
-_PROFILE_SHARE, _TRIAL_SHARE = 1 / 120, 1 / 60
+_PROFILE_SHARE, _TRIAL_SHARE, _PASS_SHARE = 1 / 120, 1 / 60, 1 / 40
 
 
 def measure(
     stream: BatchStream,
+    inner: InnerLoader | None,
     step: StepTime,
     shares_steps: bool,
     plan: JobPlan,
@@ -51,31 +58,43 @@ def measure(
         return TuneRecord("iterable", detail=loader.dataset)
 
     cores = min(usable_cores(), plan.cores_per_process)
-    bench = (ThreadBench if loader.kind == "dali" else Bench)(stream, step, config.budget)
-    epoch = bench.epoch
+    bench = loading = (ThreadBench if loader.kind == "dali" else Bench)(stream, step, config.budget)
+    if inner:
+        loading = Bench(inner.stream, step, config.budget)
+        loading.recipe = inner.recipe
+    epoch, seconds = bench.epoch, config.budget * _TRIAL_SHARE
     failures: dict[int, str] = {}
-    stored_share = 0.0
     try:
-        if "decode" in plan.boost and loader.kind == "torch":
-            # A rank gets other samples in every epoch, so each node comes to read them all.
-            stored_share = bench.warm_store(config.budget * _TRIAL_SHARE, _ranks())
-        profile = bench.profile(config.budget * _PROFILE_SHARE)
+        profile = plain = loading.profile(config.budget * _PROFILE_SHARE)
     except Exception as error:
-        if loader.workers:
+        if loader.workers or inner:
             raise
         failures[1] = _last_line(error)
-        profile = bench.profile_without_workers(config.budget * _PROFILE_SHARE)
+        profile = plain = bench.profile_without_workers(config.budget * _PROFILE_SHARE)
+
+    # A rank gets other samples in every epoch, so each node comes to read them all.
+    boosting = None if failures or loader.kind == "dali" else BoostBench(loading, _ranks())
+    compare = partial(_compare, boosting, plain, config.budget * _PASS_SHARE)
+    stored_share = 0.0
+    if config.job_has_boost:
+        boost, why_not = compare((deadline - time.monotonic()) / 2)
+        boost_switch.is_on = True
+        if boosting and not inner:
+            stored_share = boosting.imitate_later_epoch()
+            profile = bench.profile(config.budget * _PROFILE_SHARE)
+    prefetch = loader.prefetch or plan.loader.prefetch_factor or 2
+    if inner:
+        until = min(deadline, time.monotonic() + config.budget / 4)
+        profile, as_it_is = time_refills(bench, inner, profile, seconds, until)
     say(f"a batch takes {format_time(profile.wall)} to load, {format_time(profile.cpu)} of it CPU")
 
     costs = BatchCosts(profile.cpu, profile.wall, step.cpu, step.wall)
-    prefetch = loader.prefetch or plan.loader.prefetch_factor or 2
     limits_at = partial(_limits, config, profile, epoch, plan.processes_per_node)
     limits = limits_at(prefetch)
     least = int(not bench.can_do_without_workers(source == "loader_kwargs"))
     counts = range(least, min(limits.values()) + 1)
 
     def run(setting: Setting) -> Trial | None:
-        seconds = config.budget * _TRIAL_SHARE
         turn = max(1, setting.workers) * costs.period(setting.workers, cores)
         needed = profile.startup + WARM_TURNS * turn + max(seconds, LEAST_TURNS * turn)
         fits = min(limits_at(setting.prefetch).values())
@@ -95,13 +114,17 @@ def measure(
         )
         return trial
 
-    if failures:
+    if inner:
+        trials = [chosen := as_it_is._replace(setting=Setting(0, prefetch))]
+    elif failures:
         trials, chosen = [], computed(costs, cores, Setting(0, prefetch))
     else:
         trials = search(costs, cores, counts, prefetch, run)
         if failures and not trials:
             raise RuntimeError(next(iter(failures.values())))
         chosen = pick(trials) if trials else estimate(costs, cores, counts, prefetch)
+    if not config.job_has_boost:
+        boost, why_not = compare(deadline - time.monotonic())
 
     batch_size, per_rank, reread = bench.epoch_shape()
     samples = per_rank and per_rank * _ranks()
@@ -120,8 +143,27 @@ def measure(
         trials=tuple(map(_result, merged(trials))),
         chosen=_result(chosen),
         stored_share=round(stored_share, 2),
+        inner_workers=inner.stream.loader.traits.workers if inner else 0,
+        boost=boost,
+        why_no_boost=why_not,
     )
     return TuneRecord("tuned", measurement=measurement)
+
+
+def _compare(
+    boosting: BoostBench | None, profile: BatchProfile, seconds: float, most_seconds: float
+) -> tuple[BoostTrial | None, str]:
+    """Return the comparison with and without boost, or else why there is none."""
+    if boosting is None:
+        return None, "that needs a dataset that a DataLoader's worker can load"
+    try:
+        if not boosting.choose_batches(profile, seconds, most_seconds):
+            return None, "that needs a larger --budget"
+        say("loading the same batches with and without boost")
+        return boosting.compare(), ""
+    except Exception as error:
+        raise_if_strict(error)
+        return None, f"the comparison failed with {_last_line(error)}"
 
 
 def _result(trial: Trial) -> TrialResult:

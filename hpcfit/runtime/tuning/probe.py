@@ -21,11 +21,13 @@ from hpcfit.records.plan import JobPlan, TuneConfig
 from hpcfit.records.tuning import PROGRESS, ScriptProgress, TuneRecord
 from hpcfit.runtime import context
 from hpcfit.runtime.hooks.imports import after_import
+from hpcfit.runtime.hooks.switch import boost_switch
 from hpcfit.runtime.loaders import learning
 from hpcfit.runtime.loaders.base import BatchStream, Loader, clock
 from hpcfit.runtime.loaders.events import Listener, events
 from hpcfit.runtime.tuning import ending, script
 from hpcfit.runtime.tuning.guard import is_guarded
+from hpcfit.runtime.tuning.nesting import Nesting
 from hpcfit.runtime.tuning.steps import BATCHES_TO_TIME, enough, evened, typical
 
 # However small the budget, importing torch and then setting up may each take this long.
@@ -65,6 +67,9 @@ def start_tuning(plan: JobPlan, config: TuneConfig) -> None:
 
     after_import("torch", on_torch_import)
     clock.precise = True
+    # Boost waits for the comparison, which needs an empty store and a dataset that it has not met.
+    boost_switch.is_on = False
+    events.add(probe.nesting)
     events.add(probe)
 
 
@@ -73,7 +78,7 @@ class Probe(Listener):
 
     def __init__(self, plan: JobPlan, config: TuneConfig) -> None:
         self.plan, self.config = plan, config
-        self.progress = ScriptProgress()
+        self.progress, self.nesting = ScriptProgress(), Nesting()
         self.uses: weakref.WeakKeyDictionary[Loader, LoaderUse] = weakref.WeakKeyDictionary()
         self.streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
         self.training: weakref.WeakSet[Loader] = weakref.WeakSet()
@@ -99,7 +104,7 @@ class Probe(Listener):
 
     def step_ended(self, loader: Loader, step: Step) -> None:
         # What follows a look at one batch is not a step, even where it tries the model out.
-        if not step.left_epoch:
+        if not (step.left_epoch or loader in self.nesting.inner):
             use = self.uses[loader]
             use.steps.append(step)
             use.totals = use.totals.plus(step)
@@ -166,13 +171,16 @@ class Probe(Listener):
             Path(context.job_folder().tune_trials).touch()
             others = (each.steps for each in self.uses.values() if each is not use)
             shares_steps = any(each and each[-1].learned for each in others)
-            for each in list(self.streams):
+            inner = self.nesting.inner_of.get(stream.loader)
+            # The script's dataset still needs the workers of a loader inside it.
+            for each in [each for each in self.streams if each.loader not in self.nesting.inner]:
                 # Holding the lock blocks the stream's background reader.
                 each.reader.lock.acquire(timeout=self.config.budget)
                 ending.remember(each.worker_pids())
                 each.stop_workers()
             deadline = (use.began or 0) + self.config.budget
-            result = measure(stream, typical(steps), shares_steps, self.plan, self.config, deadline)
+            step = typical(steps)
+            result = measure(stream, inner, step, shares_steps, self.plan, self.config, deadline)
         except KeyboardInterrupt:
             result = TuneRecord("interrupted")
         except BaseException as error:

@@ -24,7 +24,7 @@ class ThreadBench(Bench):
         next(batches)
         start, cpu = time.monotonic(), time.process_time()
         for number, _ in enumerate(batches, 1):
-            self._show_progress()
+            self.show_progress()
             if number >= LEAST_TURNS and time.monotonic() - start >= seconds:
                 break
         cpu, wall = time.process_time() - cpu, time.monotonic() - start
@@ -35,7 +35,7 @@ class ThreadBench(Bench):
         wait = 0.0
         for number, _ in enumerate(self.stream.with_threads(setting.workers), 1 - _WARM_BATCHES):
             waited = time.monotonic() - now
-            self._show_progress()
+            self.show_progress()
             self.step()
             now = time.monotonic()
             start, wait = (now, 0.0) if number <= 0 else (start, wait + waited)

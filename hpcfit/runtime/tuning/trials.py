@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import math
-import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -12,23 +11,21 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader
 
 from hpcfit.core import proc
-from hpcfit.records import variables
 from hpcfit.records.tuning import BatchProfile, StepTime
-from hpcfit.runtime import context
-from hpcfit.runtime.boost import decode
+from hpcfit.runtime.hooks.switch import boost_switch
 from hpcfit.runtime.integrations.torch.loader import stop_workers, worker_pids
 from hpcfit.runtime.loaders.base import BatchStream, Recipe
 from hpcfit.runtime.tuning import ending
 from hpcfit.runtime.tuning.search import Setting, Trial
-from hpcfit.runtime.tuning.worker import Reporting, TimedCollate, bytes_in
+from hpcfit.runtime.tuning.worker import Reporting, TimedCollate, bytes_in, cpu_seconds
 
 # Workers deliver in bursts, so a trial times whole turns, in which each delivers once.
 WARM_TURNS, LEAST_TURNS = 2, 3
 _BLOCK = bytes(1 << 15)
-_STORED_BATCHES = 8
 
 
 class Indices:
@@ -44,7 +41,6 @@ class Indices:
         )
         self.reread = False
         self.sizes: list[int] = []
-        self.given: list[Any] | None = None
         self._stored: Iterator[Any] = iter(())
         self._stored_share = self._due = 0.0
 
@@ -66,8 +62,6 @@ class Indices:
             self.reread, self.rest = True, iter(self.sampler)
             indices = next(self.rest)
         self.sizes.append(len(indices) if isinstance(indices, list) else 1)
-        if self.given is not None:
-            self.given.append(indices)
         return indices
 
 
@@ -96,6 +90,11 @@ class StandIn:
         time.sleep(self.rest)
 
 
+def _is_enough(batches: int, spent: float, seconds: float) -> bool:
+    """Return whether a profile that should take `seconds` has timed enough batches."""
+    return spent > seconds * (1 if batches >= 3 else 4) or batches >= 200
+
+
 class Bench:
     """Trials of a loader that has workers."""
 
@@ -103,6 +102,8 @@ class Bench:
         self.epoch, self.persistent = stream.loader.length(), stream.loader.traits.persistent
         self.stream, self.step, self.timeout = stream, StandIn(step), timeout
         self.allowed = 0.0
+        self.setup = 0.0
+        """How much longer a worker takes for its first batch than for the others."""
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -123,29 +124,34 @@ class Bench:
         return batch_size, samples, self.indices.reread
 
     @contextmanager
-    def _batches(self, setting: Setting, with_stages: bool = False) -> Iterator[Any]:
+    def batches(self, setting: Setting, with_stages: bool = False) -> Iterator[Any]:
         recipe = self.recipe
-        options: dict[str, Any] = recipe.options | {
-            "collate_fn": TimedCollate(recipe.options["collate_fn"])
-        }
-        if recipe.indices is not None and recipe.batched:
-            options |= {"batch_sampler": self.indices}
-        elif recipe.indices is not None:
-            options |= {"sampler": self.indices, "batch_size": None}
+        options: dict[str, Any] = {"collate_fn": TimedCollate(recipe.options["collate_fn"])}
         if setting.workers:
-            reporting = Reporting(recipe.worker_options.get("worker_init_fn"), with_stages)
+            own = recipe.worker_options.get("worker_init_fn")
             options |= recipe.worker_options | {
                 "num_workers": setting.workers,
                 "prefetch_factor": setting.prefetch,
-                "worker_init_fn": reporting,
+                "worker_init_fn": Reporting(own, with_stages, boost_switch.is_on),
                 "timeout": self.timeout,
                 "persistent_workers": recipe.indices is None,
             }
-        self._show_progress()
-        loader = DataLoader(recipe.dataset, **options)
+        with self._reading(None if recipe.indices is None else self.indices, options) as started:
+            yield self._endlessly(*started)
+
+    @contextmanager
+    def _reading(self, indices: Any, options: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+        """Start a DataLoader over the script's dataset, and give its iterator and itself."""
+        options = self.recipe.options | options
+        if indices is not None and self.recipe.batched:
+            options |= {"batch_sampler": indices}
+        elif indices is not None:
+            options |= {"sampler": indices, "batch_size": None}
+        self.show_progress()
+        loader = DataLoader(self.recipe.dataset, **options)
         iterator = iter(loader)
         try:
-            yield self._endlessly(iterator, loader)
+            yield iterator, loader
         finally:
             ending.remember(worker_pids(iterator))
             stop_workers(iterator)
@@ -159,85 +165,79 @@ class Bench:
             yield next(batches)
             yield from batches
 
-    def _show_progress(self) -> None:
+    def show_progress(self) -> None:
         if time.monotonic() > self.allowed + 1:
             self.allowed = time.monotonic()
             # Let a worker's timeout fire first, since its error says more.
             ending.allow(self.timeout + 5)
 
-    def warm_store(self, seconds: float, readers: int) -> float:
-        """Make the trials read as a later epoch does under boost. Return the share that is stored.
-
-        `readers` is the number of processes whose epochs differ and share the node's store.
-        """
-        folder, indices = os.environ.get(variables.NODE_DIR, ""), self.indices
-        if self.recipe.indices is None or not self.epoch:
-            return 0.0
-        before, began = decode.statistics(folder), time.monotonic()
-        given = indices.given = list[Any]()
-        with self._batches(Setting(1, 1)) as batches:
-            for read, _ in enumerate(batches, 1):
-                self._show_progress()
-                if read >= _STORED_BATCHES or time.monotonic() > began + seconds:
-                    break
-        indices.given = None
-        if not (after := decode.statistics(folder)) or not after.entries:
-            return 0.0
-        reads = after.hits + after.misses - (before.hits + before.misses if before else 0)
-        needed = after.stored_bytes / after.entries * reads / read * self.epoch * readers
-        share = min(1.0, (context.number(variables.CACHE_BYTES) or 0) / needed) if reads else 0.0
-        indices.repeat(given[:read], share)
-        return share
+    def seeded_pass(
+        self, indices: list[Any] | None, batches: int, start_worker: Any, seed: int
+    ) -> list[Any]:
+        """Return the first batches from one new worker, which torch seeds from `seed`."""
+        options = {
+            "num_workers": 1,
+            "prefetch_factor": 1,
+            "worker_init_fn": start_worker,
+            "timeout": self.timeout,
+            "pin_memory": False,
+            "generator": torch.Generator().manual_seed(seed),
+        }
+        loaded = []
+        with self._reading(indices, self.recipe.worker_options | options) as (iterator, _):
+            for batch in itertools.islice(iterator, batches):
+                self.show_progress()
+                loaded.append(batch)
+        return loaded
 
     def profile(self, seconds: float) -> BatchProfile:
         began = time.monotonic()
         reports, sizes = [], []
-        with self._batches(Setting(1, 2), with_stages=True) as batches:
+        with self.batches(Setting(1, 2), with_stages=True) as batches:
             for batch, report in batches:
-                self._show_progress()
+                self.show_progress()
                 reports.append(report)
                 sizes.append(bytes_in(batch))
-                spent = time.monotonic() - reports[0].start
-                if spent > seconds * (1 if len(reports) > 3 else 4) or len(reports) > 200:
+                if _is_enough(len(reports) - 1, report.end - reports[0].end, seconds):
                     break
             # This is the memory that the worker does not share with the trainer.
             worker_bytes = proc.process_memory(report.pid).get("Private_Dirty", 0)
-        steady = reports[1:] or reports  # The first batch opens files and fills caches.
+        steady = reports[1:]  # The first batch opens files, builds decoders and fills caches.
         cpu = statistics.fmean(each.cpu for each in steady)
         wall = cpu + statistics.fmean(each.waited for each in steady)
         stages = []
         for first, last in zip(reports[0].stages, report.stages, strict=True):
-            warm = last.seconds - (first.seconds if len(reports) > 1 else 0)
-            stages.append(last._replace(seconds=warm / len(steady)))
+            stages.append(last._replace(seconds=(last.seconds - first.seconds) / len(steady)))
         queued = statistics.fmean(each.queued for each in steady)
         handing_over = statistics.fmean(each.handing_over for each in steady)
-        startup = reports[0].start - began
+        self.setup = max(0, reports[0].cpu + reports[0].waited - wall)
+        startup = reports[0].start - began + self.setup
         return BatchProfile(
             cpu, wall, queued, max(sizes), worker_bytes, startup, tuple(stages), handing_over
         )
 
     def profile_without_workers(self, seconds: float) -> BatchProfile:
-        began, cpu, sizes = time.monotonic(), time.process_time(), []
-        with self._batches(Setting(0, 0)) as batches:
+        with self.batches(Setting(0, 0)) as batches:
+            began, cpu, sizes = time.monotonic(), cpu_seconds(), []
             for batch in batches:
-                self._show_progress()
+                self.show_progress()
                 sizes.append(bytes_in(batch))
                 if (wall := time.monotonic() - began) > seconds:
                     break
-        cpu = time.process_time() - cpu
+        cpu = cpu_seconds() - cpu
         return BatchProfile(cpu / len(sizes), wall / len(sizes), 0, max(sizes), 0, 0, ())
 
     def trial(self, setting: Setting, seconds: float, deadline: float) -> Trial:
         turn = max(1, setting.workers)
         began = start = now = time.monotonic()
         startup = stepping = late = loading = 0.0
-        with self._batches(setting) as batches:
+        with self.batches(setting) as batches:
             for number, batch in enumerate(batches, 1 - WARM_TURNS * turn):
                 asked, got = now, time.monotonic()
                 loaded_from, loaded_until = batch[1][:2] if setting.workers else (asked, got)
                 if setting.workers and not startup:
-                    startup = loaded_from - began
-                self._show_progress()
+                    startup = loaded_from - began + self.setup
+                self.show_progress()
                 self.step()
                 now = time.monotonic()
                 if number <= 0:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from hpcfit.core import proc
 from hpcfit.records.tuning import StageTime
+from hpcfit.runtime.hooks.switch import boost_switch
 from hpcfit.runtime.integrations.torch.loader import wrap_fetching
 from hpcfit.runtime.tuning.stages import leaves, time_stages
 
 
-def _cpu() -> float:
+def cpu_seconds() -> float:
     """Return the CPU seconds used, including child programs such as ffmpeg."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.process_time() + children.ru_utime + children.ru_stime
@@ -23,6 +24,23 @@ def _cpu() -> float:
 def _queued() -> float:
     """Return the seconds spent waiting for a core, which must not be mistaken for slow storage."""
     return proc.scheduled_seconds("self", threading.get_native_id())[1]
+
+
+def wrap_batches(wrapper: Callable[[Callable[[], Any]], Any]) -> None:
+    """Load this worker's batches through `wrapper`, but not those of a loader in its dataset."""
+    busy = False
+
+    def outermost(fetch: Callable[[], Any]) -> Any:
+        nonlocal busy
+        if busy:
+            return fetch()
+        busy = True
+        try:
+            return wrapper(fetch)
+        finally:
+            busy = False
+
+    wrap_fetching(outermost)
 
 
 def bytes_in(batch: Any) -> int:
@@ -65,35 +83,32 @@ class Reporting(NamedTuple):
 
     own: Any
     with_stages: bool
+    boosted: bool
 
     def __call__(self, worker_id: int) -> None:
         from torch.utils.data import get_worker_info
 
+        boost_switch.is_on = self.boosted
         if self.own:
             self.own(worker_id)
         info = get_worker_info()
         stages = time_stages(info.dataset) if info and self.with_stages else []
-        cpu, busy = _cpu(), False
+        cpu = cpu_seconds()
 
         def reporting(fetch: Callable[[], Any]) -> Any:
-            nonlocal cpu, busy
-            if busy:  # The dataset has a DataLoader of its own.
-                return fetch()
-            start, working, queued, busy = time.monotonic(), _cpu(), _queued(), True
+            nonlocal cpu
+            start, working, queued = time.monotonic(), cpu_seconds(), _queued()
             TimedCollate.seconds = 0.0
-            try:
-                batch = fetch()
-            finally:
-                busy = False
+            batch = fetch()
             queued = _queued() - queued
             end = time.monotonic()
-            waited = max(0, end - start - (_cpu() - working) - queued)
+            waited = max(0, end - start - (cpu_seconds() - working) - queued)
             # CPU time is counted from batch to batch, to include sending the batches.
-            before, cpu = cpu, _cpu()
+            before, cpu = cpu, cpu_seconds()
             handing_over = working - before + TimedCollate.seconds
             sums = tuple(StageTime(*astuple(stage)) for stage in stages)
             return batch, BatchReport(
                 start, end, cpu - before, waited, queued, handing_over, os.getpid(), sums
             )
 
-        wrap_fetching(reporting)
+        wrap_batches(reporting)
