@@ -120,9 +120,10 @@ def test_tune_chooses_and_never_trains_on(command):
     assert result["trials"]
     assert not Path("clock.json").exists()
     if result["loader"] != "dali":
-        stages = {stage["name"]: stage["cpu_time"] for stage in result["stages"]}
-        assert stages["reading and decoding"] > 0
-        assert sum(stages.values()) == pytest.approx(result["measured"]["batch_cpu_time"], rel=0.02)
+        times = [stage["cpu_time"] for stage in result["stages"]]
+        assert result["stages"][0]["name"] == "reading and decoding" and times[0] > 0
+        assert sum(times) == pytest.approx(result["measured"]["batch_cpu_time"], rel=0.02)
+    assert "boost-differs" not in [note["code"] for note in result["notes"]]
 
 
 @pytest.mark.parametrize("command", ["nnunet"], indirect=True)

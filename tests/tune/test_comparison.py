@@ -81,3 +81,8 @@ def test_a_digest_sees_every_bit_and_nothing_else():
     assert found == list(map(digest, batches())) and len(set(found)) == len(found)
     one = torch.ones(3)
     assert digest([one, one]) == digest([one, torch.tensor([5.0, 1, 1, 1])[1:]])
+    one.meta = {"affine": numpy.eye(2), "id": 1}
+    before, one.meta["id"] = digest(one), 2
+    assert digest(one) == before
+    one.meta["affine"] *= 2
+    assert digest(one) != before

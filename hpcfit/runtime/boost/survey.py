@@ -19,7 +19,6 @@ from hpcfit.records.survey import SURVEY, Survey, survey_file
 from hpcfit.runtime import context
 from hpcfit.runtime.hooks.hook import Hook, InstalledHook, Unsupported, check_hook, disabled_names
 from hpcfit.runtime.hooks.strict import raise_if_strict
-from hpcfit.runtime.hooks.wrapping import replacing
 
 # A process's first batch imports modules and opens files, so the second is profiled.
 _SURVEYED_BATCH = 2
@@ -27,17 +26,14 @@ _LEAST_HOOK_SHARE = 0.02
 _batches: Counter[str] = Counter()
 
 
-def survey_calls(
-    owner: Any,
-    name: str,
+def surveyed(
+    load: Callable[..., Any],
     dataset_of: Callable[[Any], Any],
     table: Sequence[Hook],
     hook: InstalledHook,
-) -> None:
-    """Watch a method that loads one batch. `dataset_of` gets the method's object."""
-    load = getattr(owner, name)
+) -> Callable[..., Any]:
+    """Wrap a method that loads one batch. `dataset_of` gets the method's object."""
 
-    @replacing(owner, name)
     def load_batch(self: Any, *args: Any, **kwargs: Any) -> Any:
         dataset = type(dataset_of(self)).__name__[:100]
         _batches[dataset] += 1
@@ -50,6 +46,8 @@ def survey_calls(
             # A thread does the rest, so that a slow disk does not hold up the batch.
             with suppress(RuntimeError):
                 start_unlisted_thread(partial(_save, dataset, profiler, table, hook.plan))
+
+    return load_batch
 
 
 def _start(dataset: str, hook: InstalledHook) -> Any:

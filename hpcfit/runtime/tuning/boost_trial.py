@@ -145,7 +145,10 @@ class BoostBench:
         timed = slice(1, max(2, self.batches))
         plain_cpu, first_cpu = _mean_cpu(plain[timed]), _mean_cpu(first[timed])
         later_cpu, share = _mean_cpu(later[timed]), self.stored_share()
-        if first[-1].stored_bytes != 0:
+        if first[-1].stored_bytes == 0:
+            # Without a store all epochs are alike, but the first pass had the kernels' own checks.
+            first_cpu = later_cpu
+        else:
             # A batch that does not fit in the store costs what it did in the first epoch.
             hits = slice(1, max(2, len(self.stored)))
             scale = _mean_cpu(later[hits]) / _mean_cpu(plain[hits])

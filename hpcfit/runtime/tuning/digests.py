@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from hpcfit.runtime.tuning.stages import leaves
+
 
 def digest(batch: Any) -> str:
     pickler = _Hashing()
@@ -34,4 +36,6 @@ class _Hashing(pickle.Pickler):
         size = packed.numel() * packed.element_size()
         self.hash.update((ctypes.c_char * size).from_address(packed.data_ptr()) if size else b"")
         form = str(tensor.dtype), tuple(tensor.shape), tensor.stride()
-        return type(value).__name__, form, vars(value)
+        # Of a tensor's metadata, only the arrays count. MONAI's also has the addresses of objects.
+        arrays = [leaf for leaf in leaves(vars(value)) if hasattr(leaf, "shape")]
+        return type(value).__name__, form, arrays

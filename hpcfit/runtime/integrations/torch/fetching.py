@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from hpcfit.runtime.boost.survey import survey_calls
+from hpcfit.runtime.boost.survey import surveyed
 from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.wrapping import replacing
 from hpcfit.runtime.integrations import ALL_HOOKS
 
 
 def adapt(module: Any, hook: InstalledHook) -> None:
     for fetcher in (module._MapDatasetFetcher, module._IterableDatasetFetcher):
-        survey_calls(fetcher, "fetch", lambda self: self.dataset, ALL_HOOKS, hook)
+        wrapper = surveyed(fetcher.fetch, lambda self: self.dataset, ALL_HOOKS, hook)
+        replacing(fetcher, "fetch")(wrapper)
