@@ -41,6 +41,7 @@ while len(glob.glob(os.environ["HPCFIT_JOB_DIR"] + "/survey-*.json")) < 3:
 def test_the_report_advises_boost_for_the_datasets_that_its_hooks_would_serve():
     hpcfit("run", "--", write("train.py", TRAINING))
     files = {SURVEY.read(path).dataset: path for path in Path().glob("*/*/survey-*.json")}
+    assert 0.5 < SURVEY.read(files["Photos"]).share <= 1
     expected = {"Photos": "pillow.decode", "Archives": "numpy.decode", "Clips": None, "Old": None}
     for number, (dataset, hook) in enumerate(expected.items()):
         job = MadeJob(str(number)).rank(loader(0.6, dataset=dataset)).node(12)

@@ -6,7 +6,7 @@ table of hooks, so a new hook needs no code here, and no library is patched.
 
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,7 +23,18 @@ from hpcfit.runtime.hooks.strict import raise_if_strict
 # A process's first batch imports modules and opens files, so the second is profiled.
 _SURVEYED_BATCH = 2
 _LEAST_HOOK_SHARE = 0.02
+_MOST_CALL_DEPTH = 20
 _batches: Counter[str] = Counter()
+_running: list[Any] = []
+
+
+def _stop() -> None:
+    while _running:
+        _running.pop().disable()
+
+
+# A dataset may start workers of its own during the profiled batch.
+os.register_at_fork(after_in_child=_stop)
 
 
 def surveyed(
@@ -42,7 +53,7 @@ def surveyed(
         try:
             return load(self, *args, **kwargs)
         finally:
-            profiler.disable()
+            _stop()
             # A thread does the rest, so that a slow disk does not hold up the batch.
             with suppress(RuntimeError):
                 start_unlisted_thread(partial(_save, dataset, profiler, table, hook.plan))
@@ -52,7 +63,7 @@ def surveyed(
 
 def _start(dataset: str, hook: InstalledHook) -> Any:
     """Start a profiler, unless another process has taken this dataset, or a profiler is running."""
-    if sys.getprofile() or os.environ.get("SLURM_NODEID", "0") != "0" or not hook.node_folder:
+    if _running or sys.getprofile() or not hook.node_folder or context.number("SLURM_NODEID"):
         return None
     try:
         os.mkdir(f"{hook.node_folder}/survey-{dataset}")
@@ -61,6 +72,7 @@ def _start(dataset: str, hook: InstalledHook) -> Any:
 
         profiler = Profiler()
         profiler.enable()
+        _running.append(profiler)
     except (OSError, ImportError, ValueError):
         return None
     return profiler
@@ -72,9 +84,10 @@ def _save(dataset: str, profiler: Any, table: Sequence[Hook], plan: JobPlan) -> 
         places: dict[str, set[Any]] = {}
         for hook in _unused_hooks(table, plan):
             places.setdefault(hook.name, set()).update(_places(hook))
-        shares = Counter({name: _share(entries, its) for name, its in places.items()})
+        total = sum(entry.inlinetime for entry in entries) or 1
+        shares = Counter({name: _longest(entries, its) / total for name, its in places.items()})
         hooks = tuple(name for name, share in shares.most_common() if share >= _LEAST_HOOK_SHARE)
-        share = _share(entries, {place for name in hooks for place in places[name]})
+        share = _seconds(entries, {place for name in hooks for place in places[name]}) / total
         survey = Survey(dataset, round(share, 3), hooks)
         SURVEY.write(survey_file(context.job_folder(), dataset), survey)
     except Exception as error:
@@ -110,14 +123,29 @@ def _places(hook: Hook) -> set[Any]:
     return places
 
 
-def _share(entries: list[Any], places: set[Any]) -> float:
-    """Return the share of the profile that was spent in these places and in what they called."""
+def _is_in(code: Any, places: set[Any]) -> bool:
+    if isinstance(code, str):  # A C function is `<imread>` or `<built-in method cv2.imread>`.
+        return code.strip("<>").replace(".", " ").rpartition(" ")[2] in places
+    return code in places or code.co_filename in places
 
-    def is_inside(code: Any) -> bool:
-        if isinstance(code, str):  # A C function is `<imread>` or `<built-in method cv2.imread>`.
-            return code.strip("<>").replace(".", " ").rpartition(" ")[2] in places
-        return code in places or code.co_filename in places
 
-    calls = (call for entry in entries if not is_inside(entry.code) for call in entry.calls or ())
-    inside = sum(call.totaltime for call in calls if is_inside(call.code))
-    return float(min(1, inside / (sum(entry.inlinetime for entry in entries) or 1)))
+def _longest(entries: list[Any], places: set[Any]) -> float:
+    """Return the seconds of the costliest function in these places."""
+    return max((float(each.totaltime) for each in entries if _is_in(each.code, places)), default=0)
+
+
+def _seconds(entries: list[Any], places: set[Any]) -> float:
+    """Return the seconds that were spent in these places and in what they called.
+
+    One such place may call another, so their totals cannot be added. Instead each function's own
+    time counts by the share of it that was spent on their behalf, which is passed down the calls.
+    """
+    inside = {entry.code: 1.0 for entry in entries if _is_in(entry.code, places)}
+    totals, shares = {entry.code: entry.totaltime or 1 for entry in entries}, inside
+    for _ in range(_MOST_CALL_DEPTH):
+        below: defaultdict[Any, float] = defaultdict(float)
+        for entry in entries:
+            for call in (entry.calls or ()) if entry.code in shares else ():
+                below[call.code] += shares[entry.code] * call.totaltime / totals.get(call.code, 1)
+        shares = {code: min(1.0, share) for code, share in below.items()} | inside
+    return float(sum(entry.inlinetime * shares.get(entry.code, 0) for entry in entries))

@@ -80,7 +80,7 @@ class BoostBench:
     def __init__(self, bench: Bench, readers: int) -> None:
         """`readers` is the number of ranks whose samples come to share a node's store."""
         self.bench, self.readers = bench, readers
-        self.batches, self.filled = 0, False
+        self.batches = 0
         self.indices: list[Any] | None = None
         self.stored: list[_Loaded] = []
         """The leading batches of the first pass with boost, as far as the store had room."""
@@ -112,10 +112,10 @@ class BoostBench:
         self.hooks |= served
         return loaded
 
-    def _fill_store(self) -> list[_Loaded]:
+    def fill_store(self) -> list[_Loaded]:
         loaded = self._pass(boosted=True)
         has_room = takewhile(lambda each: each.stored_bytes is not None, loaded[: self.batches])
-        self.filled, self.stored = True, list(has_room)
+        self.stored = list(has_room)
         return loaded
 
     def stored_share(self) -> float:
@@ -130,14 +130,12 @@ class BoostBench:
         """Make the trials read stored batches as often as a later epoch. Return that share."""
         if self.indices is None or not self.bench.epoch:
             return 0.0
-        if not self.filled:
-            self._fill_store()
         self.bench.indices.repeat(self.indices[: len(self.stored)], share := self.stored_share())
         return share
 
     def compare(self) -> BoostTrial:
         cold = self._pass(boosted=False)
-        first = self._fill_store()
+        first = self.fill_store()
         later = self._pass(boosted=True)
         # The first pass has filled the page cache for all the others, so time this one.
         plain = self._pass(boosted=False)

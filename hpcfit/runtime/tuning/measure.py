@@ -39,6 +39,7 @@ from hpcfit.runtime.tuning.trials import LEAST_TURNS, WARM_TURNS, Bench
 
 # Shares of the budget. A search takes two to six trials, and so ends long before the budget does.
 _PROFILE_SHARE, _TRIAL_SHARE, _PASS_SHARE = 1 / 120, 1 / 60, 1 / 40
+_DISTURBED = 1.3
 
 
 def measure(
@@ -74,14 +75,14 @@ def measure(
 
     # A rank gets other samples in every epoch, so each node comes to read them all.
     boosting = None if failures or loader.kind == "dali" else BoostBench(loading, _ranks())
-    compare = partial(_compare, boosting, plain, config.budget * _PASS_SHARE)
+    compare = partial(_compare, boosting, plain, config)
     stored_share = 0.0
     if config.job_has_boost:
         boost, why_not = compare((deadline - time.monotonic()) / 2)
         boost_switch.is_on = True
         if boosting and not inner:
             stored_share = boosting.imitate_later_epoch()
-            profile = bench.profile(config.budget * _PROFILE_SHARE)
+            profile = _boosted_profile(bench, config.budget * _PROFILE_SHARE)
     prefetch = loader.prefetch or plan.loader.prefetch_factor or 2
     if inner:
         until = min(deadline, time.monotonic() + config.budget / 4)
@@ -150,14 +151,25 @@ def measure(
     return TuneRecord("tuned", measurement=measurement)
 
 
+def _boosted_profile(bench: Bench, seconds: float) -> BatchProfile:
+    """Profile a worker under boost, and leave its stages out if timing them changes the cost.
+
+    A hook that skips a pipeline's stages steps aside once those have timers around them.
+    """
+    staged, untouched = bench.profile(seconds), bench.profile(seconds, with_stages=False)
+    return staged if staged.cpu < _DISTURBED * untouched.cpu else untouched._replace(handing_over=0)
+
+
 def _compare(
-    boosting: BoostBench | None, profile: BatchProfile, seconds: float, most_seconds: float
+    boosting: BoostBench | None, profile: BatchProfile, config: TuneConfig, most_seconds: float
 ) -> tuple[BoostTrial | None, str]:
     """Return the comparison with and without boost, or else why there is none."""
     if boosting is None:
         return None, "that needs a dataset that a DataLoader's worker can load"
     try:
-        if not boosting.choose_batches(profile, seconds, most_seconds):
+        if not boosting.choose_batches(profile, config.budget * _PASS_SHARE, most_seconds):
+            if config.job_has_boost:
+                boosting.fill_store()  # The trials need it to imitate a later epoch.
             return None, "that needs a larger --budget"
         say("loading the same batches with and without boost")
         return boosting.compare(), ""

@@ -19,7 +19,7 @@ class ThreadBench(Bench):
         batch_size = self.stream.loader.batch_size or 1
         return batch_size, self.epoch and self.epoch * batch_size, True
 
-    def profile(self, seconds: float) -> BatchProfile:
+    def profile(self, seconds: float, with_stages: bool = True) -> BatchProfile:
         batches = islice(self.stream.with_threads(1), _WARM_BATCHES - 1, None)
         next(batches)
         start, cpu = time.monotonic(), time.process_time()

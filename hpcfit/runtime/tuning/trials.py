@@ -190,10 +190,10 @@ class Bench:
                 loaded.append(batch)
         return loaded
 
-    def profile(self, seconds: float) -> BatchProfile:
+    def profile(self, seconds: float, with_stages: bool = True) -> BatchProfile:
         began = time.monotonic()
         reports, sizes = [], []
-        with self.batches(Setting(1, 2), with_stages=True) as batches:
+        with self.batches(Setting(1, 2), with_stages) as batches:
             for batch, report in batches:
                 self.show_progress()
                 reports.append(report)
