@@ -9,11 +9,11 @@ from hpcfit.records.formats import Format
 
 
 class Survey(NamedTuple):
-    """One profiled batch. It counts only the parts of boost that were off in the job."""
+    """A few profiled batches. Only the parts of boost that were off in the job count."""
 
     dataset: str
     share: float
-    """The share of the batch's time that was spent in the hooks' library code."""
+    """The share of their time that was spent in the hooks' library code."""
     hooks: tuple[str, ...]
     """The names of those hooks, the costliest first."""
 

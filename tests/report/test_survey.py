@@ -21,7 +21,7 @@ numpy.savez_compressed("a.npz", pixels)
 clip = zlib.compress(pixels, 1)
 
 class Photos:
-    def __len__(self): return 3
+    def __len__(self): return 10
     def __getitem__(self, index): return Image.open("a.png").getpixel((0, 0))
 class Archives(Photos):
     def __getitem__(self, index): return numpy.load("a.npz")["arr_0"][0, 0].copy()
@@ -31,7 +31,7 @@ class Clips(Photos):  # Like a video's decoder, this is unknown to boost.
 kept = []
 for dataset, workers in ((Photos(), 1), (Archives(), 0), (Clips(), 0)):
     kept.append(DataLoader(dataset, num_workers=workers, persistent_workers=workers))
-    assert len(list(kept[-1])) == 3 and sys.getprofile() is None
+    assert len(list(kept[-1])) == 10 and sys.getprofile() is None
 while len(glob.glob(os.environ["HPCFIT_JOB_DIR"] + "/survey-*.json")) < 3:
     time.sleep(0.05)
 """

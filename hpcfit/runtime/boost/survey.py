@@ -1,7 +1,7 @@
 """Finding out whether boost would serve a job that runs without it.
 
-One process on the first node profiles one batch of each dataset. The time is then looked up in the
-table of hooks, so a new hook needs no code here, and no library is patched.
+One process on the first node profiles a few batches of each dataset. The time is then looked up in
+the table of hooks, so a new hook needs no code here.
 """
 
 import os
@@ -20,11 +20,13 @@ from hpcfit.runtime import context
 from hpcfit.runtime.hooks.hook import Hook, InstalledHook, Unsupported, check_hook, disabled_names
 from hpcfit.runtime.hooks.strict import raise_if_strict
 
-# A process's first batch imports modules and opens files, so the second is profiled.
-_SURVEYED_BATCH = 2
+# A process's first batch imports modules and opens files. Several later ones are profiled, since
+# a costly augmentation may be drawn for only a few samples.
+_FIRST_BATCH, _LAST_BATCH = 2, 9
 _LEAST_HOOK_SHARE = 0.02
 _MOST_CALL_DEPTH = 20
 _batches: Counter[str] = Counter()
+_profilers: dict[str, Any] = {}
 _running: list[Any] = []
 
 
@@ -33,8 +35,9 @@ def _stop() -> None:
         _running.pop().disable()
 
 
-# A dataset may start workers of its own during the profiled batch.
+# A dataset may start workers of its own during a profiled batch.
 os.register_at_fork(after_in_child=_stop)
+os.register_at_fork(after_in_child=_profilers.clear)
 
 
 def surveyed(
@@ -47,40 +50,50 @@ def surveyed(
 
     def load_batch(self: Any, *args: Any, **kwargs: Any) -> Any:
         dataset = type(dataset_of(self)).__name__[:100]
-        _batches[dataset] += 1
-        if _batches[dataset] != _SURVEYED_BATCH or not (profiler := _start(dataset, hook)):
+        number = _batches[dataset] = _batches[dataset] + 1
+        if number == _FIRST_BATCH:
+            _claim(dataset, hook)
+        profiler: Any = _profilers.get(dataset)
+        if number > _LAST_BATCH or not _start(profiler):
             return load(self, *args, **kwargs)
         try:
             return load(self, *args, **kwargs)
         finally:
             _stop()
-            # A thread does the rest, so that a slow disk does not hold up the batch.
-            with suppress(RuntimeError):
-                start_unlisted_thread(partial(_save, dataset, profiler, table, hook.plan))
+            # Save early too, since the worker may end first. A thread spares the batch a slow disk.
+            if number in (_FIRST_BATCH, _LAST_BATCH):
+                save = partial(_save, dataset, profiler.getstats(), table, hook.plan)
+                with suppress(RuntimeError):
+                    start_unlisted_thread(save)
 
     return load_batch
 
 
-def _start(dataset: str, hook: InstalledHook) -> Any:
-    """Start a profiler, unless another process has taken this dataset, or a profiler is running."""
-    if _running or sys.getprofile() or not hook.node_folder or context.number("SLURM_NODEID"):
-        return None
-    try:
-        os.mkdir(f"{hook.node_folder}/survey-{dataset}")
-        # This is cProfile's core. cProfile imports `profile`, which a project's own file may hide.
-        from _lsprof import Profiler
+def _claim(dataset: str, hook: InstalledHook) -> None:
+    """Make this process the one that profiles the dataset, unless another already is."""
+    if hook.node_folder and not context.number("SLURM_NODEID"):
+        with suppress(OSError, ImportError, ValueError):
+            os.mkdir(f"{hook.node_folder}/survey-{dataset}")
+            # This is cProfile's core. cProfile imports `profile`, which a project's file may hide.
+            from _lsprof import Profiler
 
-        profiler = Profiler()
+            _profilers[dataset] = Profiler()
+
+
+def _start(profiler: Any) -> bool:
+    """Start profiling, unless the training or an outer loader has a profiler running."""
+    if profiler is None or _running or sys.getprofile():
+        return False
+    try:
         profiler.enable()
-        _running.append(profiler)
-    except (OSError, ImportError, ValueError):
-        return None
-    return profiler
+    except ValueError:  # From Python 3.12 on, this is how another profiler shows.
+        return False
+    _running.append(profiler)
+    return True
 
 
-def _save(dataset: str, profiler: Any, table: Sequence[Hook], plan: JobPlan) -> None:
+def _save(dataset: str, entries: list[Any], table: Sequence[Hook], plan: JobPlan) -> None:
     try:
-        entries = profiler.getstats()
         places: dict[str, set[Any]] = {}
         for hook in _unused_hooks(table, plan):
             places.setdefault(hook.name, set()).update(_places(hook))
