@@ -11,6 +11,7 @@ from hpcfit.core.words import count
 from hpcfit.model.plan import Plan
 from hpcfit.render.terminal import LABEL_WIDTH, label, row
 from hpcfit.solver.placement import described_cores
+from hpcfit.solver.remedies import boost_outlook
 from hpcfit.solver.threads import other_splits
 
 _COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red", "bright_cyan", "bright_green")
@@ -92,9 +93,7 @@ def _resources(plan: Plan) -> Iterator[str]:
     if plan.job.boost:
         yield row("Boost", ", ".join(plan.job.boost))
     elif plan.job.loader == "torch":
-        yield row(
-            "Boost", "off; --boost gives the same batches sooner, from images, volumes or nnU-Net"
-        )
+        yield row("Boost", f"off; {boost_outlook(plan.job)}")
     if training := _training(plan):
         yield row("Training", training)
     if plan.job.loader == "dali":

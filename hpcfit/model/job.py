@@ -158,6 +158,15 @@ class Measured(Section):
         default=None, description="One step, without waiting for data."
     )
     batch_memory: Size | None = Field(default=None, description="The size of one batch.")
+    boost_gain: float | None = Field(
+        default=None,
+        gt=0,
+        allow_inf_nan=False,
+        description="How many times less CPU a batch takes with boost, after the first epoch.",
+    )
+    cacheable: bool | None = Field(
+        default=None, description="The samples are the same in every epoch, and not yet cached."
+    )
 
 
 class Job(Section):

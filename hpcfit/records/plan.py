@@ -65,6 +65,8 @@ class TuneConfig(NamedTuple):
     """Bytes of RAM for all workers of one rank."""
     worker_memory: int | None
     """The bytes that one worker needs, if the job's settings say so."""
+    job_has_boost: bool = False
+    """The real job has the plan's readers and kernels too. Otherwise they are only compared."""
 
 
 class CoreSplit(NamedTuple):
@@ -120,8 +122,6 @@ class JobPlan(NamedTuple):
     """The path of the list of runs, relative to the `lib` folder."""
     library: str | None = None
     """The name of the job's runtime copy. A job without one did not record how Slurm ended it."""
-    installed_in: str | None = None
-    """The folder from which the submitting Python imported hpcfit."""
     starter: str | None = None
     """The Python module that starts a node's ranks."""
     program_starts_ranks: bool = False

@@ -11,12 +11,14 @@ from hpcfit.core.units import GIB, format_size
 from hpcfit.core.words import count
 from hpcfit.model.job import Job
 from hpcfit.records.plan import JobPlan
+from hpcfit.records.survey import SURVEY, survey_file
 from hpcfit.report.boost import decoded
 from hpcfit.report.folder import JobRecords
 from hpcfit.report.memory import largest_worker, peak_memory, workers_copy_dataset, workers_that_fit
 from hpcfit.report.ranks import LEAST_STEPS, RankSummary, StepStats
 from hpcfit.report.verdict import POOLED, STARVED, TOO_MANY_THREADS, Diagnosis, NodeUse
 from hpcfit.solver.memory import worker_memory
+from hpcfit.solver.remedies import boost_advice
 
 _MARGIN = 1.3
 # This factor leaves room for what an average hides: validation, checkpoints and the file cache.
@@ -69,18 +71,10 @@ def _feed(job: JobRecords, diagnosis: Diagnosis, advice: list[Advice]) -> list[A
 
 
 def _boost(job: JobRecords, stats: StepStats | None) -> list[Advice]:
-    plan, kind = job.plan, stats.kind if stats else "torch"
-    if plan is None or kind == "dali":
+    if job.plan is None:
         return []
-    gains = {"decode": "decodes each image or volume once", "allocator": "reuses large buffers"}
-    if kind == "batchgenerators":
-        gains = {"kernels": "runs the augmentation on vector code", **gains}
-    if missing := [gain for part, gain in gains.items() if part not in plan.boost]:
-        line = "boost: all" if "workers" in plan.boost else "boost: true"
-        does = " and ".join(filter(None, (", ".join(missing[:-1]), missing[-1])))
-        return [
-            Advice(f"Add --boost, which needs no edit and changes no batch: it {does}.", (line,))
-        ]
+    if stats and (why := boost_advice(SURVEY.read(survey_file(job.folder, stats.dataset)))):
+        return [Advice(why, ("boost: all" if "workers" in job.plan.boost else "boost: true",))]
     if (store := decoded(job)) and store.full:
         share = store.hits / max(1, store.hits + store.misses)
         why = f"Boost had room for the files of {share:.0%} of the reads. Give it more `memory`, "
@@ -193,15 +187,11 @@ def _feed_cpu(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator[
         return
     if rank and stats:
         yield Advice(_shortfall(plan, rank, stats))
-    yield Advice(f"Make samples cheaper: {', or '.join(_cheaper_samples(plan, rank, stats))}.")
+    yield Advice(f"Make samples cheaper: {', or '.join(_cheaper_samples(plan, stats))}.")
 
 
-def _cheaper_samples(
-    plan: JobPlan, rank: RankSummary | None, stats: StepStats | None
-) -> Iterator[str]:
+def _cheaper_samples(plan: JobPlan, stats: StepStats | None) -> Iterator[str]:
     kind = stats.kind if stats else "torch"
-    if kind == "torch" and not (stats and stats.iterable) and not (rank and rank.uses_cache):
-        yield "keep what is the same in every epoch with hpcfit.cache"
     if kind == "dali":
         yield "move decoding and transforms to DALI's `mixed` and `gpu` devices"
         return

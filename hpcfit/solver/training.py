@@ -11,6 +11,7 @@ from hpcfit.core.units import format_time
 from hpcfit.core.words import count
 from hpcfit.model.job import Job
 from hpcfit.model.plan import Plan, Timing
+from hpcfit.solver.remedies import cheaper_loading
 
 _BF16 = r"a\d{1,4}g?|a\d+x|l\d{1,2}s?|g?[hb]\d{2,3}|mi[1-9]\d\d[ax]?|rtx[3-5]0[5-9]0|ada|blackwell"
 _FP16 = r"v100s?|t4|rtx(20\d\d|[4-68]000)|titanrtx|titanv"
@@ -69,10 +70,7 @@ def feeding_notes(plan: Plan) -> Iterator[Note]:
         f"of CPU, a step {format_time(step)}, and the trainer one core."
     )
     if needed > cores:
-        advice = "--boost could help with no edit, if decoding is the costly part."
-        if "decode" in plan.job.boost:
-            advice = "hpcfit.cache could help, if costly transforms are the same in every epoch."
-        yield Note("too-few-cores", "warning", f"{text} {advice}")
+        yield Note("too-few-cores", "warning", f"{text} {cheaper_loading(plan.job)}")
     elif starved:
         workers = count(costs.workers_needed(), "worker")
         advice = f"It takes {workers} to keep up, and the plan has {plan.workers}."

@@ -10,7 +10,9 @@ from hpcfit.cli.main import main
 from hpcfit.core.units import GIB
 from hpcfit.model.job import Job
 from hpcfit.model.node import Node
+from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import PLAN
+from hpcfit.records.survey import SURVEY, Survey, survey_file
 from hpcfit.records.timeline import GrowingTimeline
 from hpcfit.render.job_plan import job_plan
 from hpcfit.solver.solve import solve
@@ -115,6 +117,12 @@ class MadeJob:
             "timeline": _timeline(keys.pop("seconds", 600), keys.pop("points", 4), rates, peaks),
         }
         return self._write("node", {**record, **keys})
+
+    def survey(self):
+        """Most of a batch's time went to code that boost has a hook for."""
+        found = Survey("Scans", 0.8, ("nibabel.decode",))
+        SURVEY.write(survey_file(JobFolder(str(self.folder)), found.dataset), found)
+        return self
 
     def report(self):
         """The JSON, once its job.yaml lines have proved to load and to make a plan."""

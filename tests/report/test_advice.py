@@ -56,7 +56,7 @@ def test_workers_fit_the_memory_that_was_really_used():
 def test_workers_that_copy_the_dataset_get_no_more():
     job = MadeJob().rank(loader(**SLOW_DISK)).node(worker_bytes=900 * MIB, process_bytes=GIB)
     assert "workers" not in job.report()["job_yaml"]
-    assert "NumPy arrays" in job.report()["advice"][1]
+    assert "NumPy arrays" in job.report()["advice"][0]
 
 
 @pytest.mark.parametrize(
@@ -74,15 +74,6 @@ def test_the_override_is_only_offered_where_it_applies(keys, steps, offered):
     lines = MadeJob(**keys).rank(loader(**SLOW_DISK | steps)).node().report()["job_yaml"]
     assert lines.startswith("workers:")
     assert ("override_workers" in lines) == offered
-
-
-@pytest.mark.parametrize(
-    ("steps", "uses_cache", "offered"),
-    [({}, False, True), ({}, True, False), ({"iterable": True}, False, False)],
-)
-def test_the_cache_is_only_offered_where_it_applies(steps, uses_cache, offered):
-    job = MadeJob().rank(loader(0.7, **steps), uses_cache=uses_cache).node(used=12)
-    assert ("hpcfit.cache" in str(job.report()["advice"])) == offered
 
 
 def test_with_several_ranks_a_busy_gpu_may_be_waiting():

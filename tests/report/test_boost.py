@@ -61,7 +61,7 @@ def test_the_flag_may_name_parts_and_a_job_file_may_follow_it():
 
 
 def test_boost_is_advised_before_any_edit_and_only_once():
-    job = MadeJob().rank(loader(0.6)).node(12)
+    job = MadeJob().rank(loader(0.6)).node(12).survey()
     assert job.report()["advice"][0].startswith("Add --boost")
     assert job.advised.job.boost == ("decode", "kernels", "allocator")
     again = MadeJob("8", boost=True).rank(loader(0.6)).node(12, decode=STORE)

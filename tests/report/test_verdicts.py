@@ -76,10 +76,10 @@ def test_hard_coded_workers(keys, overridden):
 
 
 def test_a_node_that_cannot_feed_its_gpu():
-    report = MadeJob().rank(loader(0.75)).node(used=11.6).report()
+    report = MadeJob().rank(loader(0.75)).node(used=11.6).survey().report()
     assert report["job_yaml"] == "boost: true\n"
     assert "cannot feed this GPU" in report["advice"][1] and "44 cores" in report["advice"][1]
-    assert "hpcfit.cache" in report["advice"][2] and "DALI" in report["advice"][2]
+    assert "hpcfit tune" in report["advice"][2] and "DALI" in report["advice"][2]
 
 
 def test_slow_storage_gets_more_workers_than_cores_and_a_preload():

@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from hpcfit.core.cpulist import parse_cpus
 from hpcfit.core.units import format_time
-from hpcfit.render.templates import TEMPLATES
+from hpcfit.render.library import TEMPLATES
 from hpcfit.report.ranks import RankSummary
 from hpcfit.report.summary import Report, printable
 from hpcfit.report.views.charts import charts

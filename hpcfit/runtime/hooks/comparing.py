@@ -14,6 +14,7 @@ from hpcfit.records import variables
 from hpcfit.runtime.hooks.counts import COMPARED, PASSED_ON, SERVED, TIMED, Key, Tally, read_counts
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.strict import raise_if_strict
+from hpcfit.runtime.hooks.switch import boost_switch
 from hpcfit.runtime.hooks.wrapping import hidden, replacing
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -69,7 +70,7 @@ def replace_with_kernel(owner: Any, name: str, kernel: Kernel, hook: InstalledHo
 
     @replacing(owner, name)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not checked.on or _thread.in_library:
+        if not (checked.on and boost_switch.is_on) or _thread.in_library:
             return original(*args, **kwargs)
         if kernel.first:
             kernel.first(*args, **kwargs)

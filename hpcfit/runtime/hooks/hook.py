@@ -41,6 +41,11 @@ class Hook(NamedTuple):
     wanted: Callable[[JobPlan], object]
     early: bool = False
     """The adapter is called before the module runs, and not after."""
+    speeds_up: tuple[str, ...] = ()
+    """For a hook of boost: the code that it saves, as `MODULE` or `MODULE:FUNCTION`.
+
+    The report advises boost if a batch spends its time there. The default is all of `modules`.
+    """
 
 
 class Unsupported(Exception):
@@ -106,9 +111,14 @@ def _install(hook: Hook, package: str, plan: JobPlan, disabled: bool, module: Mo
         installed.failed(error)
 
 
-def adapt(hook: Hook, package: str, module: ModuleType, installed: InstalledHook) -> None:
+def check_hook(hook: Hook) -> None:
+    """Raise Unsupported if the hook must leave this release of its library alone."""
     if name := hook.releases.version_in:
         check_release(hook.releases, _version_in(name))
+
+
+def adapt(hook: Hook, package: str, module: ModuleType, installed: InstalledHook) -> None:
+    check_hook(hook)
     adapter, _, function = hook.adapter.partition(":")
     getattr(import_module(f"{package}.{adapter}"), function)(module, installed)
 

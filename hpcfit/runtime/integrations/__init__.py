@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from hpcfit.core.archives import archive_kind
 from hpcfit.records import variables
-from hpcfit.records.plan import JobPlan
+from hpcfit.records.plan import EXACT_BOOST_PARTS, JobPlan
 from hpcfit.runtime import system_limits
 from hpcfit.runtime.hooks.hook import Hook, Releases, disabled_names, install_hooks
 from hpcfit.runtime.placement.duplicates import could_be_duplicate
@@ -61,6 +61,10 @@ def _stages_in_another_order(plan: JobPlan) -> bool:
     return bool(staged and (plan.preload == "disk" or archive_kind(source)))
 
 
+def _surveys(plan: JobPlan) -> bool:
+    return plan.monitor and not set(EXACT_BOOST_PARTS) <= set(plan.boost)
+
+
 def _boosts(part: str) -> Callable[[JobPlan], bool]:
     return lambda plan: part in plan.boost
 
@@ -101,6 +105,11 @@ HOOKS = (
     Hook("python.rank", ("os",), "python:watch_rank", PYTHON, could_be_duplicate),
     Hook("python.listdir", ("os",), "listing:adapt", PYTHON, _stages_in_another_order),
     Hook("python.queue", ("queue",), "python:watch_queues", PYTHON, _times_steps),
+    # These hooks profile a few batches, so that the report knows whether boost would serve.
+    Hook("torch.survey", ("torch.utils.data._utils.fetch",),
+         "torch.fetching:adapt", TORCH, _surveys),
+    Hook("batchgenerators.survey", ("batchgenerators.dataloading.data_loader",),
+         "batchgenerators:survey", Releases("batchgenerators", "0.25", "0.25"), _surveys),
     # These hooks make frameworks behave in a job as they do under plain `python`.
     Hook("accelerate.state", ("accelerate.state",),
          "accelerate:adapt", Releases("accelerate", "1.16", "1.16"), _always),
@@ -118,16 +127,20 @@ HOOKS = (
     Hook("pillow.decode", ("PIL.ImageFile",), "pillow.decode:adapt", PILLOW, _decodes),
     Hook("pillow.decode", ("PIL.TiffImagePlugin",), "pillow.tiff:adapt", PILLOW, _decodes),
     Hook("pillow.decode", ("PIL.WebPImagePlugin",), "pillow.webp:adapt", PILLOW, _decodes),
-    Hook("opencv.decode", ("cv2",), "opencv:adapt", OPENCV, _decodes),
+    Hook("opencv.decode", ("cv2",), "opencv:adapt", OPENCV, _decodes,
+         speeds_up=("cv2:imread", "cv2:imdecode")),
     Hook("torchvision.decode", ("torchvision.io.image",),
          "torchvision.decode:adapt", TORCHVISION, _decodes),
     Hook("numpy.decode", ("numpy",), "numpy:adapt",
-         Releases("NumPy", "1.23", "2.5", version_in="numpy"), _decodes),
+         Releases("NumPy", "1.23", "2.5", version_in="numpy"), _decodes,
+         speeds_up=("numpy:lib.npyio.NpzFile.__getitem__",)),
     Hook("nibabel.decode", ("nibabel.arrayproxy",), "nibabel:adapt",
          Releases("nibabel", "5.0", "5.5", version_in="nibabel"), _decodes),
-    Hook("simpleitk.decode", ("SimpleITK",), "simpleitk:adapt", SIMPLEITK, _decodes),
+    Hook("simpleitk.decode", ("SimpleITK",), "simpleitk:adapt", SIMPLEITK, _decodes,
+         speeds_up=("SimpleITK:ImageFileReader.Execute",)),
     Hook("soundfile.decode", ("soundfile",), "soundfile:adapt",
-         Releases("soundfile", "0.12", "0.14", version_in="soundfile"), _decodes),
+         Releases("soundfile", "0.12", "0.14", version_in="soundfile"), _decodes,
+         speeds_up=("soundfile:read",)),
     # These hooks belong to boost's `allocator` and `kernels` parts.
     Hook("torch.shared_memory", ("torch",),
          "torch.shared_memory:adapt", TORCH, _boosts("allocator")),
@@ -142,19 +155,29 @@ HOOKS = (
          "batchgeneratorsv2.grid:adapt_mask", BATCHGENERATORSV2, _boosts("kernels")),
     Hook("acvl_utils.pad", ("acvl_utils.cropping_and_padding.bounding_boxes",),
          "acvl_utils:adapt", ACVL_UTILS, _boosts("kernels")),
-    Hook("pillow.resize", _IMAGE, "pillow.geometry:adapt_resize", PILLOW, _boosts("kernels")),
-    Hook("pillow.affine", _IMAGE, "pillow.geometry:adapt_affine", PILLOW, _boosts("kernels")),
-    Hook("pillow.convert", _IMAGE, "pillow.colours:adapt_convert", PILLOW, _boosts("kernels")),
-    Hook("pillow.blend", _IMAGE, "pillow.colours:adapt_blend", PILLOW, _boosts("kernels")),
-    Hook("pillow.tobytes", _IMAGE, "pillow.colours:adapt_tobytes", PILLOW, _boosts("kernels")),
-    Hook("pillow.blur", _FILTERS, "pillow.filters:adapt_blur", PILLOW, _boosts("kernels")),
-    Hook("pillow.smooth", _FILTERS, "pillow.filters:adapt_smooth", PILLOW, _boosts("kernels")),
+    Hook("pillow.resize", _IMAGE, "pillow.geometry:adapt_resize", PILLOW, _boosts("kernels"),
+         speeds_up=("PIL.Image:Image.resize",)),
+    Hook("pillow.affine", _IMAGE, "pillow.geometry:adapt_affine", PILLOW, _boosts("kernels"),
+         speeds_up=("PIL.Image:Image.transform",)),
+    Hook("pillow.convert", _IMAGE, "pillow.colours:adapt_convert", PILLOW, _boosts("kernels"),
+         speeds_up=("PIL.Image:Image.convert",)),
+    Hook("pillow.blend", _IMAGE, "pillow.colours:adapt_blend", PILLOW, _boosts("kernels"),
+         speeds_up=("PIL.Image:blend",)),
+    Hook("pillow.tobytes", _IMAGE, "pillow.colours:adapt_tobytes", PILLOW, _boosts("kernels"),
+         speeds_up=("PIL.Image:Image.tobytes",)),
+    Hook("pillow.blur", _FILTERS, "pillow.filters:adapt_blur", PILLOW, _boosts("kernels"),
+         speeds_up=("PIL.ImageFilter:GaussianBlur.filter",)),
+    Hook("pillow.smooth", _FILTERS, "pillow.filters:adapt_smooth", PILLOW, _boosts("kernels"),
+         speeds_up=("PIL.ImageFilter:SMOOTH.filter",)),
     Hook("torchvision.to_tensor", ("torchvision.transforms.functional",),
-         "torchvision.scaling:adapt_to_tensor", TORCHVISION, _boosts("kernels")),
+         "torchvision.scaling:adapt_to_tensor", TORCHVISION, _boosts("kernels"),
+         speeds_up=("torchvision.transforms.functional:to_tensor",)),
     Hook("torchvision.normalize", ("torchvision.transforms._functional_tensor",),
-         "torchvision.scaling:adapt_normalize", TORCHVISION, _boosts("kernels")),
+         "torchvision.scaling:adapt_normalize", TORCHVISION, _boosts("kernels"),
+         speeds_up=("torchvision.transforms._functional_tensor:normalize",)),
     Hook("torchvision.normalize", ("torchvision.transforms.v2.functional._misc",),
-         "torchvision.scaling:adapt_v2_normalize", TORCHVISION, _boosts("kernels")),
+         "torchvision.scaling:adapt_v2_normalize", TORCHVISION, _boosts("kernels"),
+         speeds_up=("torchvision.transforms.v2.functional._misc:normalize_image",)),
 )
 # These two are for every Python of the job, since the launcher needs them as much as the ranks.
 PROCESS_HOOKS = (

@@ -9,8 +9,10 @@ from multiprocessing import current_process
 from types import ModuleType
 from typing import Any
 
+from hpcfit.runtime.boost.survey import surveyed
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
+from hpcfit.runtime.integrations import ALL_HOOKS
 from hpcfit.runtime.loaders.base import BatchStream, Loader, LoaderTraits, Recipe
 from hpcfit.runtime.loaders.events import Listener, events, guarded
 from hpcfit.runtime.loaders.registry import ByIdentity
@@ -99,6 +101,11 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
         kind = getattr(module, name, None)
         if kind and kind.__module__ == module.__name__:
             _adapt_class(kind)
+
+
+def survey(module: ModuleType, hook: InstalledHook) -> None:
+    wrapper = surveyed(module.DataLoader.__next__, lambda self: self, ALL_HOOKS, hook)
+    replacing(module.DataLoader, "__next__")(wrapper)
 
 
 def _adapt_class(kind: Any) -> None:

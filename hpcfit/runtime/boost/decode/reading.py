@@ -16,6 +16,7 @@ from hpcfit.runtime.boost.decode.client import store_client
 from hpcfit.runtime.boost.decode.sources import Source, identify
 from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED
 from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.switch import boost_switch
 
 _Result = TypeVar("_Result")
 Inputs = tuple[Source | None, Any] | None
@@ -53,6 +54,8 @@ class HookedReader:
         `inputs` is called with the other arguments, and returns None to leave the read to the
         library.
         """
+        if not boost_switch.is_on:
+            return Lookup(self)
         if time.monotonic() < self._paused_until:
             self._counts.add(
                 (self._hook.name, PASSED_ON, "not looked up, as recent reads gained nothing")

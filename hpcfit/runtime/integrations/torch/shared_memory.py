@@ -24,6 +24,7 @@ from torch.utils.data._utils import collate
 from hpcfit.core.units import GIB, MIB
 from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED
 from hpcfit.runtime.hooks.hook import InstalledHook, Unsupported
+from hpcfit.runtime.hooks.switch import boost_switch
 from hpcfit.runtime.hooks.wrapping import hidden, replacing
 from hpcfit.runtime.integrations.batchgenerators import in_producer
 from hpcfit.runtime.integrations.torch.loader import in_worker
@@ -87,6 +88,8 @@ class _Segments:
         self.kept, self._thread = [], None
 
     def get(self, size: int) -> _Segment | None:
+        if not boost_switch.is_on:
+            return None
         if size < _LEAST_BYTES or not (in_worker() or in_producer()):
             return None
         self._thread = self._thread or threading.get_ident()
