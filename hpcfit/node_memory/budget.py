@@ -1,16 +1,23 @@
-"""How far a cache may grow."""
+"""The node's one budget, for `hpcfit.cache`, boost's store and the reused memory of batches."""
 
 import os
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from typing import NamedTuple
 
 from hpcfit.core import proc
-from hpcfit.core.cgroups import cgroup_folders
+from hpcfit.core.cgroups import cgroup_folders, usable_memory
 from hpcfit.core.files import list_folder, read_fields, read_text
-from hpcfit.core.units import GIB, format_size
+from hpcfit.core.units import GIB, MIB, format_size
 from hpcfit.node_memory.cache_dir import CacheDir
+from hpcfit.node_memory.store import shards
 from hpcfit.records import variables
+
+_LEAST_RESERVE, _MOST_RESERVE = 512 * MIB, 16 * GIB
+_FOR_CHECKPOINTS = GIB
+_LARGEST_GRANT = 32 * MIB
 
 
 class CacheFull(Exception):
@@ -40,6 +47,60 @@ def free_memory(root: str = "") -> int:
     return max(0, min(free))
 
 
+class Headroom(NamedTuple):
+    """The free bytes of the job's memory or of /dev/shm, and how many of them the training keeps.
+
+    Nothing of hpcfit's grows into the reserve, and the store shrinks once the training needs it.
+    """
+
+    of: str
+    free: int
+    reserve: int
+
+    @property
+    def for_the_store(self) -> int:
+        """The store stops short of the reserve, or any change in use would make it shrink."""
+        return self.free - self.reserve * 3 // 2
+
+
+def _reserve(total: int) -> int:
+    return min(max(total // 10, _LEAST_RESERVE), _MOST_RESERVE, total // 2)
+
+
+def _filesystem(where: str | int, *, in_ram: bool = True) -> Headroom:
+    space = os.statvfs(where)
+    free, total = space.f_bavail * space.f_frsize, space.f_blocks * space.f_frsize
+    if not total:  # A tmpfs may have no limit.
+        free = sys.maxsize
+    if in_ram:
+        return Headroom("/dev/shm", free, _reserve(total))
+    return Headroom("the disk", free, min(total // 10, _FOR_CHECKPOINTS))
+
+
+def headrooms(folder: str, memory: int) -> list[Headroom]:
+    """Return the headroom in the job's `memory` and in the /dev/shm that has this folder."""
+    return [Headroom("the job's memory", free_memory(), _reserve(memory)), _filesystem(folder)]
+
+
+def shm_has_room(size: int) -> bool:
+    room = _filesystem("/dev/shm")
+    return room.free - size >= room.reserve
+
+
+def _used(cache_dir: CacheDir) -> int:
+    """Return the bytes that the caches of a folder, and the store beside a job's, have taken."""
+    used = cache_dir.used()
+    if cache_dir.kept:
+        with suppress(FileNotFoundError):  # The job has no store.
+            store = shards.store_folder(os.path.dirname(cache_dir.path))
+            used += sum(header.taken_bytes for header in shards.read_headers(store))
+    return used
+
+
+def _cache_size_reached(limit: int) -> str:
+    return f"the job's caches may take {format_size(limit)} (cache_size)"
+
+
 class CacheBudget:
     """Limits writes to the free space of a filesystem and, in a CacheDir, to a share of RAM."""
 
@@ -48,27 +109,36 @@ class CacheBudget:
         if not cache_dir:
             return
         if (given := os.environ.get(variables.CACHE_BYTES, "")).isdigit():
-            self._limit = int(given)
-            self._reason = f"the job's caches may take {format_size(self._limit)} (cache_size)"
+            self._limit, self._reason = int(given), _cache_size_reached(int(given))
         else:
             # Leave the other half for the model, the workers and their batches, which come later.
             half = free_memory() // 2
-            self._limit = cache_dir.used() + half
+            self._limit = _used(cache_dir) + half
             self._reason = f"it may take half of the free memory, {format_size(half)}"
 
     @contextmanager
     def spending(self, fd: int, size: int) -> Iterator[None]:
         """Raise CacheFull unless `size` more bytes may be written to the file within the block."""
         with self._cache_dir.locked() if self._cache_dir else nullcontext():
-            if self._cache_dir and self._cache_dir.used() + size > self._limit:
+            if self._cache_dir and _used(self._cache_dir) + size > self._limit:
                 raise CacheFull(self._reason)
-            space = os.fstatvfs(fd)
-            # Keep a reserve, since workers pass batches through /dev/shm and checkpoints need the
-            # disk.
-            reserve = min(space.f_blocks * space.f_frsize // 10, GIB)
-            if space.f_blocks and space.f_bavail * space.f_frsize - size < reserve:
-                where = "/dev/shm" if self._cache_dir else "the disk"
-                raise CacheFull(
-                    f"{where} is full but for {format_size(reserve)} left to the training"
-                )
+            room = _filesystem(fd, in_ram=bool(self._cache_dir))
+            if room.free - size < room.reserve:
+                left = format_size(room.reserve)
+                raise CacheFull(f"{room.of} is full but for {left} left to the training")
             yield
+
+
+@contextmanager
+def store_grant(cache_dir: CacheDir, limit: int, least: int) -> Iterator[int]:
+    """Yield how many bytes a shard may take, which it must note in its header within the block.
+
+    That is more than `least`, so that it need not ask for every record. Raises CacheFull.
+    """
+    room = min(headrooms(cache_dir.path, usable_memory()), key=lambda each: each.for_the_store)
+    if room.for_the_store < least:
+        raise CacheFull(f"the training needs the rest of {room.of}")
+    with cache_dir.locked_soon():
+        if (left := limit - _used(cache_dir)) < least:
+            raise CacheFull(_cache_size_reached(limit))
+        yield min(least + min(limit // 128, _LARGEST_GRANT), left, room.for_the_store)

@@ -7,13 +7,14 @@ ends. Files are opened and removed only under the lock of the folder itself.
 import fcntl
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from hpcfit.core.errors import InputError
 from hpcfit.core.files import list_folder
-from hpcfit.node_memory.locks import in_use, remove, try_lock, unlock
+from hpcfit.node_memory.locks import in_use, remove, try_lock, try_to_lock, unlock
 from hpcfit.records import variables
 
 SUFFIX = ".cache"
@@ -21,7 +22,7 @@ _thread = threading.local()
 
 
 class CacheDir(NamedTuple):
-    """A folder in RAM. A job's own is `kept`: its caches stay until the job removes it."""
+    """A folder in RAM. A job's own is `kept`: it and its caches stay until the job ends."""
 
     path: str
     kept: bool
@@ -37,6 +38,26 @@ class CacheDir(NamedTuple):
                 unlock(fd)
         finally:
             _thread.depth -= 1
+
+    @contextmanager
+    def locked_soon(self) -> Iterator[None]:
+        """Lock the existing folder or raise BlockingIOError, so a stopped holder blocks nobody."""
+        for _ in range(20):
+            if (fd := try_to_lock(self.path, os.O_RDONLY)) is not None:
+                try:
+                    yield
+                finally:
+                    unlock(fd)
+                return
+            time.sleep(0.0002)
+        raise BlockingIOError("the budget is locked")
+
+    def is_filling(self) -> bool:
+        """Return whether `hpcfit.cache` is filling a cache here."""
+        if not (locks := [name for name in list_folder(self.path) if name.endswith(".fill-lock")]):
+            return False
+        with self.locked_soon():  # Or testing a fill's lock could stop the fill from getting it.
+            return any(in_use(f"{self.path}/{name}") for name in locks)
 
     def claim(self, name: str) -> int | None:
         """Lock the named file and return its descriptor, or None if it is already locked."""
@@ -55,7 +76,7 @@ class CacheDir(NamedTuple):
         return total
 
     def sweep(self, others: Sequence[str] = ()) -> None:
-        """Remove unused files, here and among `others`, and then the folder if it is empty."""
+        """Remove unused files, here and among `others`, and then an empty folder not `kept`."""
         # The garbage collector can get here in a thread that holds the lock.
         if getattr(_thread, "depth", 0) or not (others or os.path.isdir(self.path)):
             return
@@ -64,7 +85,8 @@ class CacheDir(NamedTuple):
             for path in [*others, *(f"{self.path}/{name}" for name in names)]:
                 if not in_use(path):
                     remove(path)
-            os.rmdir(self.path)
+            if not self.kept:
+                os.rmdir(self.path)
 
     def _enter(self) -> int:
         while True:
@@ -89,6 +111,10 @@ def user_cache_dir() -> CacheDir:
     return CacheDir(f"{parent}/hpcfit-cache-{os.geteuid()}", kept=False)
 
 
+def job_cache_dir(node_folder: str) -> CacheDir:
+    return CacheDir(f"{node_folder}/cache", kept=True)
+
+
 def find_cache_dir() -> CacheDir:
     node = os.environ.get(variables.NODE_DIR, "")
-    return CacheDir(f"{node}/cache", kept=True) if os.path.isdir(node) else user_cache_dir()
+    return job_cache_dir(node) if os.path.isdir(node) else user_cache_dir()

@@ -14,6 +14,17 @@ def try_lock(fd: int, kind: int) -> bool:
     return True
 
 
+def try_to_lock(path: str, mode: int = os.O_RDWR) -> int | None:
+    """Lock the file and return its descriptor, or None if a process or thread holds it."""
+    fd = os.open(path, mode)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(fd)
+        return None
+    return fd
+
+
 def unlock(fd: int) -> None:
     """Close a file and give up its lock, even if forked processes still have it open."""
     with suppress(OSError):

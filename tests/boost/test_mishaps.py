@@ -33,9 +33,8 @@ LARGE_IMAGES = """
             read(n)
         tell()
 
-    from hpcfit.node_memory.store import allowance
+    from hpcfit.node_memory import budget
     from hpcfit.node_memory.store import guard
-    from hpcfit.node_memory.store import headroom
 """
 
 
@@ -157,8 +156,8 @@ def stored(found):
 
 @pytest.fixture
 def small_shm():
-    """The words that start a command with a /dev/shm of its own, of 900 MB."""
-    mount = 'mount -t tmpfs -o size=900m tmpfs /dev/shm && exec "$@"'
+    """The words that start a command with a /dev/shm of its own, of 520 MB."""
+    mount = 'mount -t tmpfs -o size=520m tmpfs /dev/shm && exec "$@"'
     words = ["unshare", "--mount", "sh", "-c", mount, "sh"]
     if subprocess.run([*words, "true"], capture_output=True).returncode:
         pytest.skip("mounting needs root")
@@ -193,7 +192,7 @@ def test_a_filesystem_that_fills_in_mid_record(small_shm):
     shrinking = """
         subprocess.run(["mount", "-o", "remount,size=30m", "/dev/shm"], check=True)
         # As if the room had been there a moment ago.
-        allowance.headrooms = lambda *_: [headroom.Headroom("", 1 << 40, 0)]
+        budget.headrooms = lambda *_: [budget.Headroom("", 1 << 40, 0)]
         guard.start_unless_running = lambda folder: None
         epoch(4), epoch(4)
         assert shutil.disk_usage("/dev/shm").used < 25_000_000

@@ -16,17 +16,19 @@ import pytest
 from support import eventually
 
 from hpcfit.core.units import GIB, MIB
+from hpcfit.node_memory import budget
 from hpcfit.node_memory.budget import CacheBudget, CacheFull
 from hpcfit.node_memory.cache_dir import CacheDir
-from hpcfit.node_memory.store import guard, headroom, index, shards
+from hpcfit.node_memory.locks import try_to_lock
+from hpcfit.node_memory.store import guard, index, shards
 from hpcfit.node_memory.store.entries import DecodedStore
 from hpcfit.node_memory.store.records import Decoded, RecordGone
 
 FORK = multiprocessing.get_context("fork")
 
 
-def made(folder, budget=256 * MIB):
-    store = DecodedStore(folder, budget)
+def made(folder, limit=256 * MIB):
+    store = DecodedStore(folder, limit)
     store.create()
     return store
 
@@ -69,7 +71,7 @@ def ended(processes):
 
 
 def guard_runs(store):
-    if (lock := shards.try_to_lock(f"{store.folder}/{guard.LOCK}")) is not None:
+    if (lock := try_to_lock(f"{store.folder}/{guard.LOCK}")) is not None:
         os.close(lock)
     return lock is None
 
@@ -186,20 +188,39 @@ def test_what_fits_stays_and_the_budget_is_shared_with_the_cache(node_folder, mo
     assert all(holds(store, number) for number in range(stored))
 
     monkeypatch.setenv("_HPCFIT_CACHE_BYTES", str(4 * MIB))
-    budget = CacheBudget(CacheDir(f"{node_folder}/cache", kept=True))
+    of_cache = CacheBudget(CacheDir(f"{node_folder}/cache", kept=True))
     with (
         open(f"{node_folder}/cache/scans.cache") as file,
         pytest.raises(CacheFull),
-        budget.spending(file.fileno(), MIB // 8),
+        of_cache.spending(file.fileno(), MIB // 8),
     ):
         pass
 
 
+@pytest.mark.parametrize(
+    ("total", "reserve"), [(64 * MIB, 32 * MIB), (2 * GIB, GIB // 2), (500 * GIB, 16 * GIB)]
+)
+def test_all_users_of_dev_shm_leave_one_reserve(node_folder, total, reserve):
+    def with_free(size):
+        space = mock.Mock(f_frsize=1, f_blocks=total, f_bavail=size)
+        return mock.patch.object(os, "statvfs", lambda where: space)
+
+    store, of_cache = made(node_folder), CacheBudget(CacheDir(f"{node_folder}/cache", kept=True))
+    with with_free(reserve + MIB):
+        assert budget.shm_has_room(MIB) and not budget.shm_has_room(MIB + 1)
+        with of_cache.spending(0, MIB), pytest.raises(CacheFull, match="the rest of /dev/shm"):
+            put(store, 0)
+        with pytest.raises(CacheFull, match="/dev/shm is full"), of_cache.spending(0, MIB + 1):
+            pass
+    with with_free(reserve * 3 // 2 + MIB):
+        assert put(store, 0)
+
+
 def test_it_stops_short_of_the_jobs_memory(node_folder):
     store = made(node_folder)
-    reserve = headroom.headrooms(node_folder, guard.usable_memory())[0].reserve
+    reserve = budget.headrooms(node_folder, guard.usable_memory())[0].reserve
     with mock.patch.object(
-        headroom, "free_memory", lambda: reserve * 3 // 2 + MIB - taken(node_folder)
+        budget, "free_memory", lambda: reserve * 3 // 2 + MIB - taken(node_folder)
     ):
         stored, reason = fill(store)
     assert "the job's memory" in reason and stored and taken(node_folder) <= 1.01 * MIB
@@ -238,4 +259,4 @@ def test_the_guard_outlives_its_starter_and_ends_with_the_folder(node_folder):
     assert guard_runs(store)
     os.link(f"{store.folder}/{guard.LOCK}", kept := f"{node_folder}/lock")
     shutil.rmtree(store.folder)
-    os.close(eventually(lambda: shards.try_to_lock(kept)))
+    os.close(eventually(lambda: try_to_lock(kept)))

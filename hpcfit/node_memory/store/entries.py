@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from hpcfit.node_memory.budget import CacheFull
+from hpcfit.node_memory.budget import CacheFull, store_grant
+from hpcfit.node_memory.cache_dir import job_cache_dir
 from hpcfit.node_memory.store import guard, index, records, shards
-from hpcfit.node_memory.store.allowance import SharedBudget
 from hpcfit.node_memory.store.records import Decoded, StoredRecord
 
 _Result = TypeVar("_Result")
@@ -29,17 +29,16 @@ class StoreStatistics(NamedTuple):
 
 class DecodedStore:
     def __init__(self, node_folder: str, budget_bytes: int) -> None:
-        # The name changes with the format, in case two copies of hpcfit meet in one job.
-        self.folder = f"{node_folder}/decoded-v2"
-        self._budget = SharedBudget(node_folder, budget_bytes)
+        self.folder = shards.store_folder(node_folder)
+        self._cache_dir, self._budget_bytes = job_cache_dir(node_folder), budget_bytes
 
     def create(self) -> None:
         """Create all the files now, since one created later could race with the clean-up."""
         if os.path.exists(f"{self.folder}/{_INDEX}"):
             return
-        self._budget.create()
-        with suppress(FileExistsError):
-            os.mkdir(self.folder, 0o700)
+        for folder in (self._cache_dir.path, self.folder):  # The first is the budget's lock.
+            with suppress(FileExistsError):
+                os.mkdir(folder, 0o700)
         paths = [shards.shard_path(self.folder, number) for number in range(shards.SHARDS)]
         for path in (*paths, f"{self.folder}/{guard.LOCK}", f"{self.folder}/{_INDEX}"):
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -57,7 +56,7 @@ class DecodedStore:
 
     def put(self, key: bytes, decoded: Decoded, decode_ns: int) -> bool:
         """Return whether the key is stored or about to be. Raises CacheFull if there is no room."""
-        if self._budget.cache_is_filling():
+        if self._cache_dir.is_filling():  # That cache already stores what is being read.
             return False
         with self._index() as index_fd:
             try:
@@ -116,9 +115,9 @@ class DecodedStore:
         at, end = header.end, header.end + len(head) + decoded.size
         cost = end - at + index.BYTES_PER_ENTRY
         if header.allowance < cost:
-            granted = self._budget.grant(cost - header.allowance)
-            header = header._replace(allowance=header.allowance + granted)
-            shards.write_header(fd, header)
+            with store_grant(self._cache_dir, self._budget_bytes, cost - header.allowance) as more:
+                header = header._replace(allowance=header.allowance + more)
+                shards.write_header(fd, header)
             guard.start_unless_running(self.folder)
         try:
             position = at

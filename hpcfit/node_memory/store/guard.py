@@ -12,8 +12,9 @@ from typing import Any
 
 from hpcfit.core.cgroups import usable_memory
 from hpcfit.core.units import GIB
+from hpcfit.node_memory.budget import headrooms
+from hpcfit.node_memory.locks import try_to_lock
 from hpcfit.node_memory.store import shards
-from hpcfit.node_memory.store.headroom import headrooms
 from hpcfit.records import variables
 
 LOCK = "guard"
@@ -28,7 +29,7 @@ _LIBRARY = os.path.abspath(__file__).rsplit("/", __name__.count(".") + 1)[0]
 
 
 def start_unless_running(folder: str) -> None:
-    if (lock := shards.try_to_lock(f"{folder}/{LOCK}")) is None:
+    if (lock := try_to_lock(f"{folder}/{LOCK}")) is None:
         return
     try:
         import subprocess
@@ -49,7 +50,7 @@ def start_unless_running(folder: str) -> None:
 def give_back_if_short(folder: str, memory: int) -> float:
     """Shrink the store if memory is short, and return the seconds until the next check."""
     found = headrooms(folder, memory)
-    if short := [-each.spare for each in found if each.free < each.reserve]:
+    if short := [-each.for_the_store for each in found if each.free < each.reserve]:
         stored = sum(header.stored_bytes for header in shards.read_headers(folder))
         shards.cut(folder, max(short) / max(1, stored))
     seconds = min(each.free for each in found) / _BYTES_PER_SECOND

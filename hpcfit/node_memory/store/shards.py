@@ -5,14 +5,14 @@ has locked. Readers take no lock: what lies before a shard's `end` never changes
 has been cut short never grows again.
 """
 
-import fcntl
 import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from hpcfit.node_memory.locks import unlock
+from hpcfit.node_memory.locks import try_to_lock, unlock
+from hpcfit.node_memory.store.index import BYTES_PER_ENTRY
 
 SHARDS = 64
 _HEADER = struct.Struct("<4q")
@@ -33,6 +33,16 @@ class ShardHeader(NamedTuple):
     @property
     def stored_bytes(self) -> int:
         return self.end - _HEADER.size
+
+    @property
+    def taken_bytes(self) -> int:
+        """What the shard counts for in the budget."""
+        return self.stored_bytes + self.entries * BYTES_PER_ENTRY + self.allowance
+
+
+def store_folder(node_folder: str) -> str:
+    # The name changes with the format, in case two copies of hpcfit meet in one job.
+    return f"{node_folder}/decoded-v2"
 
 
 def shard_path(folder: str, number: int) -> str:
@@ -57,17 +67,6 @@ def read_headers(folder: str) -> list[ShardHeader]:
         finally:
             os.close(fd)
     return headers
-
-
-def try_to_lock(path: str, mode: int = os.O_RDWR) -> int | None:
-    """Lock the file and return its descriptor, or None if a process or thread holds it."""
-    fd = os.open(path, mode)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(fd)
-        return None
-    return fd
 
 
 @contextmanager

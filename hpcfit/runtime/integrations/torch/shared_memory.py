@@ -21,7 +21,8 @@ import torch
 from torch.multiprocessing import reductions
 from torch.utils.data._utils import collate
 
-from hpcfit.core.units import GIB, MIB
+from hpcfit.core.units import MIB
+from hpcfit.node_memory.budget import shm_has_room
 from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED
 from hpcfit.runtime.hooks.hook import InstalledHook, Unsupported
 from hpcfit.runtime.hooks.wrapping import hidden, replacing
@@ -105,7 +106,7 @@ class _Segments:
         ]
         if found:
             self._counts.add((self._name, SERVED, ""), 1, int(size * _new_memory_cost()))
-        elif len(self.kept) < _MOST_SEGMENTS and _has_room(size):
+        elif len(self.kept) < _MOST_SEGMENTS and shm_has_room(_MOST_SEGMENTS * size):
             self.kept = [*self.kept, found := _Segment(size)]
             self._counts.add((self._name, PASSED_ON, "no free memory of that size yet"))
         else:
@@ -122,15 +123,6 @@ def _new_memory_cost() -> float:
             memory[:] = zeros
             times.append(time.thread_time_ns())
     return max(0, 2 * times[1] - times[0] - times[2]) / len(zeros)
-
-
-def _has_room(size: int) -> bool:
-    """Return whether /dev/shm has room to keep another segment.
-
-    The kept segments are about one and a half times as many as those in transit.
-    """
-    space = os.statvfs("/dev/shm")
-    return space.f_bavail * space.f_frsize > GIB + 16 * size
 
 
 def adapt(module: Any, hook: InstalledHook) -> None:
