@@ -48,7 +48,8 @@ class Boost:
         self.folder, self.files = scratch_folder("/dev/shm"), Path(scratch_folder())
         plain = [getattr(owner, name) for owner, name in hooked]
         for library in libraries:
-            [row] = (each for each in HOOKS if ".decode" in each.name and library in each.modules)
+            rows = (each for each in HOOKS if each.name.endswith((".decode", ".preprocess")))
+            [row] = (each for each in rows if library in each.modules)
             with mock.patch.dict(os.environ, _HPCFIT_CACHE_BYTES=str(1 << 28)):
                 install_now(row, self.folder)
         self._plain = list(zip(hooked, plain, strict=True))
@@ -78,6 +79,9 @@ class Boost:
     def hits(self):
         return getattr(decode.statistics(self.folder), "hits", 0)
 
+    def entries(self):
+        return getattr(decode.statistics(self.folder), "entries", 0)
+
     def write(self, content, suffix=""):
         path = self.files / f"{next(_numbers)}{suffix}"
         path.write_bytes(content)
@@ -93,7 +97,7 @@ class Boost:
             for _ in range(3):
                 before = self.hits()
                 found = outcome(read)
-                assert found == expected, f"{str(found)[:2000]}\n!=\n{str(expected)[:2000]}"
+                assert found == expected, first_difference(found, expected)
         assert OFF not in {key.event for key in read_counts(self.folder)}, "a hook failed"
         return expected[0], self.hits() > before
 
@@ -106,6 +110,12 @@ class Boost:
         result, hit = self.compare(read, **options)
         assert not hit
         return result
+
+
+def first_difference(*outcomes):
+    texts = list(map(str, outcomes))
+    at = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
+    return "\n!=\n".join(text[max(0, at - 300) : at + 300] for text in texts)
 
 
 class Raised(str):

@@ -28,7 +28,7 @@ def test_nothing_is_loaded_or_made_before_it_is_needed():
     [found] = told(run(file).stdout)
     unneeded = "hpcfit.node_memory.store", "hashlib", "PIL"
     assert not [name for name in found["before"] if name.startswith(unneeded)]
-    assert "hpcfit.runtime.integrations.numpy" in found["after"]
+    assert "hpcfit.runtime.integrations.readers.numpy" in found["after"]
     assert "PIL" not in found["after"] and not {"cache", "decoded-v2"} & set(found["files"])
 
 

@@ -41,7 +41,8 @@ def statistics(folder: str) -> DecodeStatistics | None:
     from hpcfit.node_memory.store.entries import DecodedStore
     from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED, read_counts
 
-    reads = {key: tally for key, tally in read_counts(folder).items() if ".decode" in key.hook}
+    counts = read_counts(folder).items()
+    reads = {key: tally for key, tally in counts if key.hook.endswith((".decode", ".preprocess"))}
     hits = sum(tally.calls for key, tally in reads.items() if key.event == SERVED)
     misses = sum(tally.calls for key, tally in reads.items() if key.event == PASSED_ON)
     saved = sum(tally.nanoseconds for tally in reads.values()) / 1e9

@@ -5,8 +5,10 @@ None of them raises. The library's own function is called between them, by the h
 
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from hpcfit.node_memory.store.records import Decoded, StoredRecord
@@ -34,6 +36,14 @@ _NOT_KEPT = "formats or arguments that are not kept"
 _UNREMARKABLE = (OSError, ValueError, EOFError, MemoryError)
 
 
+class _Thread(threading.local):
+    inside_another = False
+    """True while a call runs whose own result is to be kept, so that its reads need not be."""
+
+
+_thread = _Thread()
+
+
 def library_build(version: str, *files: str) -> tuple[Any, ...]:
     """Identify a library, since two builds of one release can decode differently."""
     return version, [(file, (s := os.stat(file)).st_size, s.st_mtime_ns) for file in files]
@@ -47,12 +57,18 @@ class HookedReader:
         self._paused_until = 0.0
         self._fruitless_reads = self._fruitless_ns = 0
 
+    def is_resting(self) -> bool:
+        """Return whether a look-up would do nothing now, so that a hook need not prepare one."""
+        return _thread.inside_another or time.monotonic() < self._paused_until
+
     def look_up(self, inputs: Callable[..., Inputs], /, *args: Any, **kwargs: Any) -> "Lookup":
         """Start the lookup of one read.
 
         `inputs` is called with the other arguments, and returns None to leave the read to the
         library.
         """
+        if _thread.inside_another:
+            return Lookup(self)
         if time.monotonic() < self._paused_until:
             self._counts.add(
                 (self._hook.name, PASSED_ON, "not looked up, as recent reads gained nothing")
@@ -105,6 +121,10 @@ class Lookup:
     def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> None:
         """Store `describe(*args)`, right after the library has decoded without an error."""
 
+    def alone(self) -> AbstractContextManager[None]:
+        """Keep other hooks from storing what the block reads on the way to this result."""
+        return nullcontext()
+
 
 class _KeyedLookup(Lookup):
     def __init__(
@@ -147,6 +167,14 @@ class _KeyedLookup(Lookup):
         self._reader.ended(
             miss="first reads" if stored else miss, useful=stored, saved_ns=-spent_ns
         )
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        _thread.inside_another = True
+        try:
+            yield
+        finally:
+            _thread.inside_another = False
 
     def _if_unchanged(self, decoded: Decoded) -> Iterator[bytes | memoryview]:
         yield from decoded.chunks

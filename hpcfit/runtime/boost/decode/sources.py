@@ -34,14 +34,17 @@ class OpenFile(NamedTuple):
     """The size of the part to identify, or None for the rest of the file."""
 
 
-Source = str | bytes | memoryview | OpenFile
-"""A path, the encoded bytes themselves, or an open file."""
+Source = str | list[str] | bytes | memoryview | OpenFile
+"""A path, several paths, the encoded bytes themselves, or an open file."""
 
 
 def identify(source: Source) -> bytes | None:
     """Return bytes that identify the content, or None if it cannot be read twice, like a pipe."""
     if isinstance(source, OpenFile):
         return _identify_file(source)
+    if isinstance(source, list):
+        identities = [identify(path) for path in source]
+        return repr(identities).encode() if all(identities) else None
     if not isinstance(source, str):
         return hashlib.sha256(source).digest()
     if not stat.S_ISREG(os.stat(source).st_mode):
@@ -70,7 +73,7 @@ def _identify_file(file: OpenFile) -> bytes | None:
     return digest.digest()
 
 
-def _is_older_than_the_process(status: os.stat_result) -> bool:
+def is_older_than_the_process(status: os.stat_result) -> bool:
     seconds = SETTLED_SECONDS.get(_filesystem_type(status.st_dev))
     return seconds is not None and status.st_ctime + seconds < context.PYTHON_STARTED
 
@@ -92,7 +95,7 @@ def whole_file(file: Any) -> Source | None:
     if type(file) is io.BytesIO:
         return file.getvalue()
     if (fd := descriptor(file)) is not None:
-        if _is_older_than_the_process(os.fstat(fd)):
+        if is_older_than_the_process(os.fstat(fd)):
             return OpenFile(fd)  # On Lustre, the comparison below would read all of it again.
         # The buffer is as old as the object, and the file may have been rewritten since.
         ahead = file.peek() if type(file) is io.BufferedReader else b""

@@ -52,26 +52,35 @@ def adapt(sitk: Any, hook: InstalledHook) -> None:
 def _of_reader(sitk: Any, reader: Any) -> Inputs:
     path = reader.GetFileName()
     watched = any(map(reader.HasCommand, range(sitk.sitkAnyEvent, sitk.sitkUserEvent + 1)))
-    if watched or reader.GetDebug() or reader.GetExtractSize() or not _is_self_contained(path):
+    if watched or reader.GetDebug() or reader.GetExtractSize() or not _is_one_compressed_file(path):
         return None
     options = reader.GetOutputPixelType(), reader.GetImageIO(), reader.GetExtractIndex()
     return path, (path.rpartition(".")[2], options)
 
 
-def _is_self_contained(path: str) -> bool:
-    """Return whether the voxels are compressed, and in the same file as the header."""
+def is_one_file(path: str) -> bool:
+    """Return whether ITK reads a volume from this file alone."""
     if path.endswith(".nii.gz"):
         # ITK would read the voxels from the uncompressed file.
         return not os.path.exists(path[:-3])
+    return path.endswith(".nii") or bool(_header_with_voxels(path))
+
+
+def _is_one_compressed_file(path: str) -> bool:
+    if path.endswith(".nii.gz"):
+        return is_one_file(path)
+    if path.endswith(".mha"):
+        return b"\nCompressedData = True\n" in _header_with_voxels(path)
+    return bool(_NRRD_ENCODING.search(_header_with_voxels(path)))
+
+
+def _header_with_voxels(path: str) -> bytes:
+    """Return the header of an .mha or .nrrd file, or nothing unless the voxels follow it."""
     if not path.endswith((".mha", ".nrrd")) or not os.path.isfile(path):
-        return False
+        return b""
     with open(path, "rb") as file:
         header, end, _ = file.read(1 << 16).partition(_header_end(path))
-    if not end or _INDIRECT.search(header):
-        return False
-    if path.endswith(".mha"):
-        return b"\nCompressedData = True\n" in header + end
-    return bool(_NRRD_ENCODING.search(header + end))
+    return header + end if end and not _INDIRECT.search(header) else b""
 
 
 def _header_end(path: str) -> bytes:

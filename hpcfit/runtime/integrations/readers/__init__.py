@@ -1,0 +1,1 @@
+"""The hooks of boost's `decode` part in libraries that only read files."""

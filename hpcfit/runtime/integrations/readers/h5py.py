@@ -1,0 +1,209 @@
+"""Caching the chunks of HDF5's compressed datasets, which h5py reads for xarray too.
+
+A read is put together from the chunks that it touches, so other slices of them are hits as well.
+"""
+
+import itertools
+import math
+import os
+import sys
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from hpcfit.node_memory.store.records import StoredRecord
+from hpcfit.runtime.boost.decode import arrays
+from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
+from hpcfit.runtime.boost.decode.sources import OpenFile, is_older_than_the_process
+from hpcfit.runtime.hooks.hook import InstalledHook
+from hpcfit.runtime.hooks.wrapping import hidden, replacing
+
+# HDF5 decompresses a smaller chunk in about the time of a look-up.
+LEAST_CHUNK_BYTES = 32 * 1024
+
+
+class _Span(NamedTuple):
+    """What a read takes from one chunk, along one axis."""
+
+    chunk: slice
+    """The chunk's place in the dataset."""
+    positions: Sequence[int]
+    """Counted from the chunk's start."""
+    target: slice
+
+
+class _Read(NamedTuple):
+    spans: list[list[_Span]]
+    """For each axis."""
+    shape: list[int]
+    """That of the result, which lacks the axes that an integer selects."""
+    dtype: Any
+    encoding: Any
+    file: tuple[OpenFile, Any] | None
+    """The file and the dataset's address in it, if that is enough to identify the content."""
+
+
+def adapt(h5py: Any, hook: InstalledHook) -> None:
+    build = library_build(h5py.__version__, h5py.h5d.__file__)
+    reader = HookedReader(hook, build, h5py.version.hdf5_version)
+    original, numpy = h5py.Dataset.__getitem__, sys.modules["numpy"]
+
+    @replacing(h5py.Dataset, "__getitem__")
+    def get_item(self: Any, args: Any, new_dtype: Any = None) -> Any:
+        read = None
+        try:
+            if new_dtype is None and not reader.is_resting():
+                with h5py._objects.phil:
+                    read = _plan(h5py, self, args)
+        except RuntimeError:  # The dataset is closed or damaged, and h5py reports that itself.
+            pass
+        except Exception as error:
+            reader.failed(error)
+        if read is None:
+            return original(self, args, new_dtype)
+        result = numpy.empty(read.shape, read.dtype)
+        with_all_axes = result.reshape([spans[-1].target.stop for spans in read.spans])
+        for spans in itertools.product(*read.spans):
+            fill(self, read, spans, with_all_axes[tuple(span.target for span in spans)])
+        return result if read.shape else result[()]
+
+    @hidden
+    def fill(dataset: Any, read: _Read, spans: tuple[_Span, ...], target: Any) -> None:
+        lookup = reader.look_up(_of_chunk, dataset, read, spans)
+        if lookup.fetch(partial(_copy_part, spans, target)):
+            return
+        chunk = original(dataset, tuple(span.chunk for span in spans))
+        lookup.keep(arrays.describe, chunk)
+        target[...] = chunk[tuple(_index(span.positions) for span in spans)]
+
+
+def _plan(h5py: Any, dataset: Any, args: Any) -> _Read | None:
+    """Split a read into chunks, or return None to leave it to h5py."""
+    if type(dataset) is not h5py.Dataset or not dataset._readonly:
+        return None
+    # The answer is remembered, since reading from a plain dataset takes only microseconds.
+    if (layout := dataset._cache_props.get(__name__)) is None:
+        layout = dataset._cache_props[__name__] = _layout(h5py, dataset)
+    if not layout or not dataset.id.valid:
+        return None
+    shape, chunks, dtype, filters, fd, address = layout
+    if (selection := _selection(args, shape)) is None:
+        return None
+    taken = [range(each, each + 1) if type(each) is int else each for each in selection]
+    spans = list(map(_spans, taken, shape, chunks))
+    # HDF5 has read the file's index earlier, so only a file that was already old then is known by
+    # its status.
+    file = (OpenFile(fd), address) if is_older_than_the_process(os.fstat(fd)) else None
+    result_shape = [len(each) for each in selection if type(each) is not int]
+    return _Read(spans, result_shape, dtype, (chunks, dtype.str, filters), file)
+
+
+def _layout(h5py: Any, dataset: Any) -> tuple[Any, ...]:
+    """Describe a compressed dataset of plain numbers in a read-only file. Others give ()."""
+    creation = dataset.id.get_create_plist()
+    if not (count := creation.get_nfilters()) or not dataset._fast_read_ok:
+        return ()
+    chunks, stored = creation.get_chunk(), dataset.id.get_type()
+    dtype, file = stored.dtype, h5py.h5i.get_file_id(dataset.id)
+    if math.prod(chunks) * dtype.itemsize < LEAST_CHUNK_BYTES or dtype.kind not in "iuf":
+        return ()
+    # Types with another byte order or precision are converted as they are read.
+    if not dtype.isnative or dtype.metadata or stored != h5py.h5t.py_create(dtype):
+        return ()
+    on_disk = file.get_access_plist().get_driver() == h5py.h5fd.SEC2
+    if not on_disk or file.get_intent() != h5py.h5f.ACC_RDONLY:
+        return ()
+    filters = [creation.get_filter(number)[:3] for number in range(count)]
+    if not all(h5py.h5z.filter_avail(each[0]) for each in filters):
+        return ()
+    address = h5py.h5g.get_objinfo(dataset.id).objno
+    return dataset.id.shape, chunks, dtype, filters, file.get_vfd_handle(), address
+
+
+def _selection(args: Any, shape: tuple[int, ...]) -> list[Any] | None:
+    """Return an integer or rising positions for each axis, or None for any other kind of index."""
+    numpy, indices = sys.modules["numpy"], list(args) if type(args) is tuple else [args]
+    dots = [at for at, index in enumerate(indices) if index is Ellipsis]
+    if len(dots) > 1 or len(indices) > len(shape):
+        return None
+    at = dots[0] if dots else len(indices)
+    indices[at : at + 1] = [slice(None)] * (len(shape) - len(indices) + len(dots))
+    selection: list[Any] = []
+    for index, length in zip(indices, shape, strict=True):
+        if type(index) is numpy.ndarray and index.ndim == 1 and index.dtype.kind in "iu":
+            index = index.tolist()
+        if _is_integer(index) and -length <= index < length:
+            selection.append(int(index) % length)
+        elif type(index) is slice and _is_forward(index) and range(length)[index]:
+            selection.append(range(length)[index])
+        elif type(index) is list and index and all(type(each) is int for each in index):
+            rising = all(a < b for a, b in itertools.pairwise([-1, *index, length]))
+            if not rising or list in map(type, selection):
+                return None
+            selection.append(index)
+        else:
+            return None
+    return selection
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) is int or isinstance(value, sys.modules["numpy"].integer)
+
+
+def _is_forward(part: slice) -> bool:
+    given = [each for each in (part.start, part.stop, part.step) if each is not None]
+    return all(map(_is_integer, given)) and (part.step is None or 0 < part.step < 1 << 31)
+
+
+def _spans(positions: Sequence[int], length: int, side: int) -> list[_Span]:
+    spans, at = [], 0
+    while at < len(positions):
+        start = positions[at] - positions[at] % side
+        end = bisect_left(positions, start + side, at)
+        inside = _shifted(positions[at:end], start)
+        spans.append(_Span(slice(start, min(start + side, length)), inside, slice(at, end)))
+        at = end
+    return spans
+
+
+def _shifted(positions: Sequence[int], start: int) -> Sequence[int]:
+    if type(positions) is range:
+        return range(positions.start - start, positions[-1] + 1 - start, positions.step)
+    return [each - start for each in positions]
+
+
+def _index(positions: Sequence[int]) -> Any:
+    if type(positions) is range:
+        return slice(positions.start, positions.stop, positions.step)
+    return positions
+
+
+def _of_chunk(dataset: Any, read: _Read, spans: tuple[_Span, ...]) -> Inputs:
+    bounds = [(span.chunk.start, span.chunk.stop) for span in spans]
+    if read.file:
+        return read.file[0], (read.file[1], read.encoding, bounds)
+    try:
+        skipped, compressed = dataset.id.read_direct_chunk(tuple(start for start, _ in bounds))
+    except RuntimeError:  # The chunk was never written, and holds the fill value.
+        return None
+    return compressed, (skipped, read.encoding, [end - start for start, end in bounds])
+
+
+def _copy_part(spans: tuple[_Span, ...], target: Any, record: StoredRecord) -> bool:
+    """Fill the target, and read only from the first to the last element that it takes."""
+    numpy, shape = sys.modules["numpy"], record.description[0]
+    strides = [math.prod(shape[axis + 1 :]) * target.itemsize for axis in range(len(shape))]
+    first, last = (
+        sum(span.positions[end] * step for span, step in zip(spans, strides, strict=True))
+        for end in (0, -1)
+    )
+    size = last - first + target.itemsize
+    if size == target.nbytes and target.flags.c_contiguous:
+        record.read_into(arrays.bytes_of(target), first)
+        return True
+    record.read_into(memoryview(memory := numpy.empty(size, "u1")), first)
+    inside = [_shifted(span.positions, span.positions[0]) for span in spans]
+    box = numpy.ndarray([each[-1] + 1 for each in inside], target.dtype, memory, 0, strides)
+    target[...] = box[tuple(map(_index, inside))]
+    return True
