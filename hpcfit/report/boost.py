@@ -6,6 +6,7 @@ from typing import Any
 
 from hpcfit.core.units import format_size, format_time
 from hpcfit.records.measurements import DecodeRecord
+from hpcfit.records.plan import STORING_BOOST_PARTS
 from hpcfit.report.folder import JobRecords
 from hpcfit.report.verdict import Diagnosis
 
@@ -50,7 +51,7 @@ def _store_text(store: DecodeRecord | None) -> str:
 
 
 def evidence(job: JobRecords, diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
-    if job.plan and "decode" in job.plan.boost and job.nodes:
+    if job.plan and STORING_BOOST_PARTS.intersection(job.plan.boost) and job.nodes:
         yield "Decode", _store_text(decoded(job))
     if changes := _changes(diagnosis):
         later = [f"{workers} after {format_time(time)}" for time, workers in changes[1:]]

@@ -70,12 +70,13 @@ def any_dataset_and_any_index(shape, dtype, filters, by_status, data):
 
 
 def a_fetch_reads_only_what_is_used():
-    path, read_into = written((50, 100), chunks=(50, 100)), StoredRecord.read_into
-    boost.assert_hit(lambda: seen(path, 0))
-    with boost.on(), mock.patch.object(StoredRecord, "read_into", autospec=True) as spy:
-        spy.side_effect = read_into
-        seen(path, np.s_[20:22, 10:30])
-    assert [len(call.args[1]) for call in spy.call_args_list] == [4 * 120]
+    path, read_into = written((3, 500, 100), chunks=(3, 500, 100)), StoredRecord.read_into
+    for index, sizes in ((np.s_[1, 20:22, 10:30], [120]), (np.s_[[0, 2], 7:10, ::99], [300, 300])):
+        boost.assert_hit(lambda index=index: seen(path, index))
+        with boost.on(), mock.patch.object(StoredRecord, "read_into", autospec=True) as spy:
+            spy.side_effect = read_into
+            seen(path, index)
+        assert [len(call.args[1]) // 4 for call in spy.call_args_list] == sizes
 
 
 def changed_and_damaged_files():

@@ -97,7 +97,7 @@ def the_tutorial():
         assert kept(spleen(**options) + augmenting()) == 6, options
     assert kept(spleen(), case(order=">")) == kept(spleen(), case(spacing=(1.5, 1.5, 2))) == 6
     monai.data.set_track_meta(False)
-    assert kept([t.LoadImaged(BOTH, ensure_channel_first=True), t.Flipd(BOTH)]) == 2
+    assert kept([t.LoadImaged(BOTH), t.Flipd(BOTH)]) == 2
     monai.data.set_track_meta(True)
 
 
@@ -150,6 +150,10 @@ def other_inputs():
     for name in (item["image"], item["label"]):
         steps = [t.LoadImage(ensure_channel_first=True), t.Spacing(2), t.RandFlip(0.5)]
         assert kept(steps, name) == 2
+    # The loader returns a pair, which the next step may get whole.
+    for map_items in (True, False):
+        steps = [t.LoadImage(image_only=False), t.EnsureType()]
+        boost.compare(reading(t.Compose(steps, map_items), item["image"]))
     channels = {"image": [item["image"], case()["image"]], "label": item["label"]}
     assert kept(spleen(), channels) == 6
     np.save(array := boost.files / "array.npy", np.arange(600.0).reshape(20, 30))

@@ -118,8 +118,12 @@ class Lookup:
         """Return what `rebuild` makes of the stored record, or None."""
         return None
 
-    def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> None:
-        """Store `describe(*args)`, right after the library has decoded without an error."""
+    def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> bool:
+        """Store `describe(*args)`, right after the library has decoded without an error.
+
+        Return whether it is in the store.
+        """
+        return False
 
     def alone(self) -> AbstractContextManager[None]:
         """Keep other hooks from storing what the block reads on the way to this result."""
@@ -148,7 +152,7 @@ class _KeyedLookup(Lookup):
         self._reader.ended(useful=True, saved_ns=found[1] - self._spent_ns)
         return found[0]
 
-    def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> None:
+    def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> bool:
         started, stored = time.thread_time_ns(), False
         decode_ns = started - self._decoding_since
         miss = _NOT_KEPT
@@ -167,6 +171,7 @@ class _KeyedLookup(Lookup):
         self._reader.ended(
             miss="first reads" if stored else miss, useful=stored, saved_ns=-spent_ns
         )
+        return stored
 
     @contextmanager
     def alone(self) -> Iterator[None]:

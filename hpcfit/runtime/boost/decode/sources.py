@@ -61,16 +61,22 @@ def _identify_file(file: OpenFile) -> bytes | None:
     status = os.fstat(file.fd)
     if not stat.S_ISREG(status.st_mode) or not status.st_size:
         return None
-    seconds = SETTLED_SECONDS.get(_filesystem_type(status.st_dev))
-    if seconds is not None and time.time() - status.st_ctime > seconds:
-        times = status.st_mtime_ns, status.st_ctime_ns
-        return repr((status.st_dev, status.st_ino, status.st_size, times, file[1:])).encode()
+    if version := settled_version(status):
+        return repr((version, file[1:])).encode()
     digest, at = hashlib.sha256(), file.start
     end = status.st_size if file.size is None else at + file.size
     while at < end and (block := os.pread(file.fd, min(_BLOCK, end - at), at)):
         digest.update(block)
         at += len(block)
     return digest.digest()
+
+
+def settled_version(status: os.stat_result) -> tuple[int, ...] | None:
+    """Return what identifies a file's content, or None if a change might not show in its status."""
+    seconds = SETTLED_SECONDS.get(_filesystem_type(status.st_dev))
+    if seconds is None or time.time() - status.st_ctime <= seconds:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def is_older_than_the_process(status: os.stat_result) -> bool:

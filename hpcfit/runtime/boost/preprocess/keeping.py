@@ -97,7 +97,8 @@ class Preprocessor:
         # The decoded files are not needed as well, unless the last result could not be kept.
         with nullcontext() if tuple(prefix.text[0]) in self._not_kept else lookup.alone():
             result = compute()
-        lookup.keep(self._describe, prefix, result, before[0], self._draws() - before[1])
+        if lookup.keep(self._describe, prefix, result, before[0], self._draws() - before[1]):
+            self._announce(tuple(type(step).__name__ for step in prefix.steps))
         return result
 
     def _describe(self, prefix: Prefix, result: Any, states: Any, draws: int) -> Decoded | None:
@@ -113,7 +114,6 @@ class Preprocessor:
             self._not_kept.add(steps)
             return None
         self._not_kept.discard(steps)
-        self._announce(tuple(type(step).__name__ for step in prefix.steps))
         return decoded._replace(description=(decoded.description, draws))
 
     def _announce(self, names: tuple[str, ...]) -> None:

@@ -23,8 +23,9 @@ STEPS = """
     ShiftIntensity ThresholdIntensity AdjustContrast GaussianSmooth CropForeground SpatialCrop
     CenterSpatialCrop Pad SpatialPad BorderPad DivisiblePad ResizeWithPadOrCrop
 """.split()
-# These read only the file that they are given.
+# These read only the file that they are given, if its name ends in one of these ways.
 _READERS = ("NibabelReader", "PILReader", "NumpyReader")
+_SUFFIXES = (".nii", ".nii.gz", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".npz")
 _MODULES = (
     *("monai.transforms.", "monai.utils.type_conversion", "monai.networks.layers.spatial"),
     *("monai.data.image_reader", "monai.data.meta_", "monai.data.utils"),
@@ -55,7 +56,7 @@ def adapt(monai: Any, hook: InstalledHook) -> None:
         if whole and type(self) is transforms.Compose and self.log_stats is False:
             steps = _eager_steps(monai, self.transforms, self._lazy if lazy is None else lazy)
             if steps and type(steps[0]) in loaders:
-                prefix = preprocessor.find(steps, partial(_input, monai, input_))
+                prefix = preprocessor.find(steps, partial(_input, monai, self, input_))
         if prefix is None:
             return original(self, input_, start, end, threading, lazy)
 
@@ -104,7 +105,9 @@ def _is_known_reader(reader: Any) -> bool:
     return type(reader).__name__ in _READERS
 
 
-def _input(monai: Any, data: Any, steps: Sequence[Any], strings: set[str]) -> Input | None:
+def _input(
+    monai: Any, compose: Any, data: Any, steps: Sequence[Any], strings: set[str]
+) -> Input | None:
     transforms, files = monai.transforms, list[str]()
     loaders = [each for each in steps if type(each).__name__.startswith("LoadImage")]
     in_dict = type(data) is dict
@@ -126,10 +129,13 @@ def _input(monai: Any, data: Any, steps: Sequence[Any], strings: set[str]) -> In
             for key in filter(data.__contains__, step.keys):
                 files += _files(step._loader, data[key])
         # Entries that no step names are left out, so that items with the same files share a result.
-        named = tuple(filter(None, strings))
+        if not all(isinstance(key, str) for step in steps for key in step.keys):
+            return None
+        named = tuple(strings)
         data = {k: v for k, v in data.items() if type(k) is not str or k.startswith(named)}
     of_pillow = getattr(sys.modules.get("PIL.ImageFile"), "LOAD_TRUNCATED_IMAGES", False)
-    settings = monai.data.get_track_meta(), monai.config.USE_COMPILED, bool(of_pillow)
+    of_monai = monai.data.get_track_meta(), monai.config.USE_COMPILED
+    settings = files, of_monai, bool(of_pillow), int(compose.map_items), bool(compose.unpack_items)
     return Input(data, files, settings) if files else None
 
 
@@ -139,7 +145,7 @@ def _files(loader: Any, names: Any) -> Iterator[str]:
         paths = list(map(os.path.expanduser, paths))
     # MONAI tries its readers from the last, and skips those of other formats unless one was named.
     for reader in reversed(loader.readers):
-        if all(paths) and reader.verify_suffix(paths):
+        if all(path.lower().endswith(_SUFFIXES) for path in paths) and reader.verify_suffix(paths):
             if not _is_known_reader(reader):
                 break
             return iter(paths)

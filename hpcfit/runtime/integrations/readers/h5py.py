@@ -1,41 +1,27 @@
-"""Caching the chunks of HDF5's compressed datasets, which h5py reads for xarray too.
-
-A read is put together from the chunks that it touches, so other slices of them are hits as well.
-"""
+"""Caching the chunks of HDF5's compressed datasets, which h5py reads for xarray too."""
 
 import itertools
 import math
 import os
 import sys
-from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from hpcfit.node_memory.store.records import StoredRecord
-from hpcfit.runtime.boost.decode import arrays
+from hpcfit.runtime.boost.decode import chunks
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
 from hpcfit.runtime.boost.decode.sources import OpenFile, is_older_than_the_process
 from hpcfit.runtime.hooks.hook import InstalledHook
-from hpcfit.runtime.hooks.wrapping import hidden, replacing
+from hpcfit.runtime.hooks.wrapping import replacing
 
 # HDF5 decompresses a smaller chunk in about the time of a look-up.
 LEAST_CHUNK_BYTES = 32 * 1024
 
 
-class _Span(NamedTuple):
-    """What a read takes from one chunk, along one axis."""
-
-    chunk: slice
-    """The chunk's place in the dataset."""
-    positions: Sequence[int]
-    """Counted from the chunk's start."""
-    target: slice
-
-
 class _Read(NamedTuple):
-    spans: list[list[_Span]]
+    positions: list[Sequence[int]]
     """For each axis."""
+    grid: tuple[Sequence[int], Sequence[int]]
     shape: list[int]
     """That of the result, which lacks the axes that an integer selects."""
     dtype: Any
@@ -63,23 +49,13 @@ def adapt(h5py: Any, hook: InstalledHook) -> None:
         if read is None:
             return original(self, args, new_dtype)
         result = numpy.empty(read.shape, read.dtype)
-        with_all_axes = result.reshape([spans[-1].target.stop for spans in read.spans])
-        for spans in itertools.product(*read.spans):
-            fill(self, read, spans, with_all_axes[tuple(span.target for span in spans)])
+        inputs, decode = partial(_of_chunk, self, read), partial(original, self)
+        chunks.fill(result, read.positions, read.grid, reader, inputs, decode)
         return result if read.shape else result[()]
-
-    @hidden
-    def fill(dataset: Any, read: _Read, spans: tuple[_Span, ...], target: Any) -> None:
-        lookup = reader.look_up(_of_chunk, dataset, read, spans)
-        if lookup.fetch(partial(_copy_part, spans, target)):
-            return
-        chunk = original(dataset, tuple(span.chunk for span in spans))
-        lookup.keep(arrays.describe, chunk)
-        target[...] = chunk[tuple(_index(span.positions) for span in spans)]
 
 
 def _plan(h5py: Any, dataset: Any, args: Any) -> _Read | None:
-    """Split a read into chunks, or return None to leave it to h5py."""
+    """Describe a read, or return None to leave it to h5py."""
     if type(dataset) is not h5py.Dataset or not dataset._readonly:
         return None
     # The answer is remembered, since reading from a plain dataset takes only microseconds.
@@ -87,16 +63,15 @@ def _plan(h5py: Any, dataset: Any, args: Any) -> _Read | None:
         layout = dataset._cache_props[__name__] = _layout(h5py, dataset)
     if not layout or not dataset.id.valid:
         return None
-    shape, chunks, dtype, filters, fd, address = layout
+    shape, sides, dtype, filters, fd, address = layout
     if (selection := _selection(args, shape)) is None:
         return None
     taken = [range(each, each + 1) if type(each) is int else each for each in selection]
-    spans = list(map(_spans, taken, shape, chunks))
     # HDF5 has read the file's index earlier, so only a file that was already old then is known by
     # its status.
     file = (OpenFile(fd), address) if is_older_than_the_process(os.fstat(fd)) else None
     result_shape = [len(each) for each in selection if type(each) is not int]
-    return _Read(spans, result_shape, dtype, (chunks, dtype.str, filters), file)
+    return _Read(taken, (shape, sides), result_shape, dtype, (sides, dtype.str, filters), file)
 
 
 def _layout(h5py: Any, dataset: Any) -> tuple[Any, ...]:
@@ -104,9 +79,9 @@ def _layout(h5py: Any, dataset: Any) -> tuple[Any, ...]:
     creation = dataset.id.get_create_plist()
     if not (count := creation.get_nfilters()) or not dataset._fast_read_ok:
         return ()
-    chunks, stored = creation.get_chunk(), dataset.id.get_type()
+    sides, stored = creation.get_chunk(), dataset.id.get_type()
     dtype, file = stored.dtype, h5py.h5i.get_file_id(dataset.id)
-    if math.prod(chunks) * dtype.itemsize < LEAST_CHUNK_BYTES or dtype.kind not in "iuf":
+    if math.prod(sides) * dtype.itemsize < LEAST_CHUNK_BYTES or dtype.kind not in "iuf":
         return ()
     # Types with another byte order or precision are converted as they are read.
     if not dtype.isnative or dtype.metadata or stored != h5py.h5t.py_create(dtype):
@@ -118,7 +93,7 @@ def _layout(h5py: Any, dataset: Any) -> tuple[Any, ...]:
     if not all(h5py.h5z.filter_avail(each[0]) for each in filters):
         return ()
     address = h5py.h5g.get_objinfo(dataset.id).objno
-    return dataset.id.shape, chunks, dtype, filters, file.get_vfd_handle(), address
+    return dataset.id.shape, sides, dtype, filters, file.get_vfd_handle(), address
 
 
 def _selection(args: Any, shape: tuple[int, ...]) -> list[Any] | None:
@@ -156,31 +131,8 @@ def _is_forward(part: slice) -> bool:
     return all(map(_is_integer, given)) and (part.step is None or 0 < part.step < 1 << 31)
 
 
-def _spans(positions: Sequence[int], length: int, side: int) -> list[_Span]:
-    spans, at = [], 0
-    while at < len(positions):
-        start = positions[at] - positions[at] % side
-        end = bisect_left(positions, start + side, at)
-        inside = _shifted(positions[at:end], start)
-        spans.append(_Span(slice(start, min(start + side, length)), inside, slice(at, end)))
-        at = end
-    return spans
-
-
-def _shifted(positions: Sequence[int], start: int) -> Sequence[int]:
-    if type(positions) is range:
-        return range(positions.start - start, positions[-1] + 1 - start, positions.step)
-    return [each - start for each in positions]
-
-
-def _index(positions: Sequence[int]) -> Any:
-    if type(positions) is range:
-        return slice(positions.start, positions.stop, positions.step)
-    return positions
-
-
-def _of_chunk(dataset: Any, read: _Read, spans: tuple[_Span, ...]) -> Inputs:
-    bounds = [(span.chunk.start, span.chunk.stop) for span in spans]
+def _of_chunk(dataset: Any, read: _Read, box: chunks.Box) -> Inputs:
+    bounds = [(part.start, part.stop) for part in box]
     if read.file:
         return read.file[0], (read.file[1], read.encoding, bounds)
     try:
@@ -188,22 +140,3 @@ def _of_chunk(dataset: Any, read: _Read, spans: tuple[_Span, ...]) -> Inputs:
     except RuntimeError:  # The chunk was never written, and holds the fill value.
         return None
     return compressed, (skipped, read.encoding, [end - start for start, end in bounds])
-
-
-def _copy_part(spans: tuple[_Span, ...], target: Any, record: StoredRecord) -> bool:
-    """Fill the target, and read only from the first to the last element that it takes."""
-    numpy, shape = sys.modules["numpy"], record.description[0]
-    strides = [math.prod(shape[axis + 1 :]) * target.itemsize for axis in range(len(shape))]
-    first, last = (
-        sum(span.positions[end] * step for span, step in zip(spans, strides, strict=True))
-        for end in (0, -1)
-    )
-    size = last - first + target.itemsize
-    if size == target.nbytes and target.flags.c_contiguous:
-        record.read_into(arrays.bytes_of(target), first)
-        return True
-    record.read_into(memoryview(memory := numpy.empty(size, "u1")), first)
-    inside = [_shifted(span.positions, span.positions[0]) for span in spans]
-    box = numpy.ndarray([each[-1] + 1 for each in inside], target.dtype, memory, 0, strides)
-    target[...] = box[tuple(map(_index, inside))]
-    return True

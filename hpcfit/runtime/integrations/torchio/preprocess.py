@@ -48,7 +48,7 @@ def adapt(tio: Any, hook: InstalledHook) -> None:
     @replacing(tio.Compose, "apply_transform")
     def apply_transform(self: Any, subject: Any) -> Any:
         prefix = None
-        if _is_not_loaded(tio, subject):
+        if type(self) is tio.Compose and _is_not_loaded(tio, subject):
             prefix = preprocessor.find(self.transforms, partial(_input, tio, subject, None))
         if prefix is None:
             return apply(self, subject)
