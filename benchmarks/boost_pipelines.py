@@ -24,7 +24,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 # Spleen's scans have 512 × 512 voxels of 0.8 mm, in about 90 slices of 5 mm. These have fewer.
 CT, MR = ((512, 512, 40), (-0.8, -0.8, 5.0)), ((256, 256, 150), (-0.94, 0.94, 1.2))
-FILES = {"monai": 3, "torchio": 4, "librosa": 80, "xarray": 48}
+FILES = {"monai": 3, "torchio": 4, "librosa": 64, "xarray": 48}
 BOTH = ["image", "label"]
 
 
@@ -110,8 +110,8 @@ def subjects(folder: Path) -> DataLoader[Any]:
         tio.CropOrPad((128, 128, 112)),
         tio.ZNormalization(masking_method=tio.ZNormalization.mean),
         tio.RandomFlip(),
-        tio.RandomNoise(p=0.5),
-        tio.RandomAffine(p=0.2),
+        tio.RandomGamma(),
+        tio.RandomNoise(),
     ]
     every = [
         tio.Subject(image=tio.ScalarImage(each["image"]), label=tio.LabelMap(each["label"]))

@@ -79,6 +79,16 @@ def a_fetch_reads_only_what_is_used():
         assert [len(call.args[1]) // 4 for call in spy.call_args_list] == sizes
 
 
+def rows_of_one_chunk_are_left_to_hdf5s_own_cache():
+    path = written((50, 8), chunks=(50, 8))
+    boost.assert_hit(lambda: seen(path, 0))
+    for cache_bytes, expected in ((1 << 20, adapter.MOST_REPEATS + 1), (0, 50)):
+        with boost.on(), h5py.File(path, rdcc_nbytes=cache_bytes) as file:
+            hits, dataset = boost.hits(), file["x"]
+            rows = [dataset[row] for row in range(50)]
+            assert boost.hits() - hits == expected and (np.stack(rows) == dataset[:]).all()
+
+
 def changed_and_damaged_files():
     for by_status in (False, True):
         path = written()
@@ -141,6 +151,7 @@ def through_xarray():
 if __name__ == "__main__":
     any_dataset_and_any_index()
     a_fetch_reads_only_what_is_used()
+    rows_of_one_chunk_are_left_to_hdf5s_own_cache()
     changed_and_damaged_files()
     what_passes_through()
     through_xarray()

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import sys
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from hpcfit.runtime.hooks.wrapping import replacing
 
 # HDF5 decompresses a smaller chunk in about the time of a look-up.
 LEAST_CHUNK_BYTES = 32 * 1024
+MOST_REPEATS, _SKIPPED_READS = 8, 1000
+_MOST_LAYOUTS = 4096
+_layouts: dict[Any, tuple[Any, ...]] = {}
 
 
 class _Read(NamedTuple):
@@ -28,6 +32,30 @@ class _Read(NamedTuple):
     encoding: Any
     file: tuple[OpenFile, Any] | None
     """The file and the dataset's address in it, if that is enough to identify the content."""
+
+
+class _Recent:
+    """The chunks that a Dataset has read last, and that HDF5's own cache would therefore have.
+
+    That cache is quicker than the store, so a run of such reads is left to it for a while.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._chunks: deque[list[int]] = deque(maxlen=capacity)
+        self._repeats = self.reads_to_skip = 0
+
+    def note(self, positions: list[Sequence[int]], sides: Sequence[int]) -> None:
+        first, last = (
+            [each[end] // side for each, side in zip(positions, sides, strict=True)]
+            for end in (0, -1)
+        )
+        if first == last and first in self._chunks:
+            self._repeats += 1
+        else:
+            self._repeats = 0
+            self._chunks.append(first)
+        if self._repeats >= MOST_REPEATS:
+            self._repeats, self.reads_to_skip = 0, _SKIPPED_READS
 
 
 def adapt(h5py: Any, hook: InstalledHook) -> None:
@@ -58,15 +86,27 @@ def _plan(h5py: Any, dataset: Any, args: Any) -> _Read | None:
     """Describe a read, or return None to leave it to h5py."""
     if type(dataset) is not h5py.Dataset or not dataset._readonly:
         return None
-    # The answer is remembered, since reading from a plain dataset takes only microseconds.
-    if (layout := dataset._cache_props.get(__name__)) is None:
-        layout = dataset._cache_props[__name__] = _layout(h5py, dataset)
-    if not layout or not dataset.id.valid:
+    if (recent := dataset._cache_props.get(__name__)) and recent.reads_to_skip > 0:
+        recent.reads_to_skip -= 1
         return None
-    shape, sides, dtype, filters, fd, address = layout
+    if not dataset.id.valid:
+        return None
+    # HDF5 numbers each opening of a file anew. xarray makes a new Dataset for every read.
+    found = h5py.h5g.get_objinfo(dataset.id)
+    opening, address = found.fileno, found.objno
+    if (layout := _layouts.get((opening, address))) is None:
+        if len(_layouts) >= _MOST_LAYOUTS:
+            _layouts.clear()
+        layout = _layouts[opening, address] = _layout(h5py, dataset)
+    if not layout:
+        recent = dataset._cache_props[__name__] = _Recent(0)
+        recent.reads_to_skip = sys.maxsize
+        return None
+    shape, sides, dtype, filters, fd, capacity = layout
     if (selection := _selection(args, shape)) is None:
         return None
     taken = [range(each, each + 1) if type(each) is int else each for each in selection]
+    dataset._cache_props.setdefault(__name__, _Recent(capacity)).note(taken, sides)
     # HDF5 has read the file's index earlier, so only a file that was already old then is known by
     # its status.
     file = (OpenFile(fd), address) if is_older_than_the_process(os.fstat(fd)) else None
@@ -92,8 +132,9 @@ def _layout(h5py: Any, dataset: Any) -> tuple[Any, ...]:
     filters = [creation.get_filter(number)[:3] for number in range(count)]
     if not all(h5py.h5z.filter_avail(each[0]) for each in filters):
         return ()
-    address = h5py.h5g.get_objinfo(dataset.id).objno
-    return dataset.id.shape, sides, dtype, filters, file.get_vfd_handle(), address
+    cache_bytes = dataset.id.get_access_plist().get_chunk_cache()[1]
+    capacity = cache_bytes // (math.prod(sides) * dtype.itemsize)
+    return dataset.id.shape, sides, dtype, filters, file.get_vfd_handle(), capacity
 
 
 def _selection(args: Any, shape: tuple[int, ...]) -> list[Any] | None:
