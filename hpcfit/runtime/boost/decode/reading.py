@@ -5,8 +5,10 @@ None of them raises. The library's own function is called between them, by the h
 
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from hpcfit.node_memory.store.records import Decoded, StoredRecord
@@ -35,6 +37,14 @@ _NOT_KEPT = "formats or arguments that are not kept"
 _UNREMARKABLE = (OSError, ValueError, EOFError, MemoryError)
 
 
+class _Thread(threading.local):
+    inside_another = False
+    """True while a call runs whose own result is to be kept, so that its reads need not be."""
+
+
+_thread = _Thread()
+
+
 def library_build(version: str, *files: str) -> tuple[Any, ...]:
     """Identify a library, since two builds of one release can decode differently."""
     return version, [(file, (s := os.stat(file)).st_size, s.st_mtime_ns) for file in files]
@@ -48,13 +58,17 @@ class HookedReader:
         self._paused_until = 0.0
         self._fruitless_reads = self._fruitless_ns = 0
 
+    def is_resting(self) -> bool:
+        """Return whether a look-up would do nothing now, so that a hook need not prepare one."""
+        return _thread.inside_another or time.monotonic() < self._paused_until
+
     def look_up(self, inputs: Callable[..., Inputs], /, *args: Any, **kwargs: Any) -> "Lookup":
         """Start the lookup of one read.
 
         `inputs` is called with the other arguments, and returns None to leave the read to the
         library.
         """
-        if not boost_switch.is_on:
+        if _thread.inside_another or not boost_switch.is_on:
             return Lookup(self)
         if time.monotonic() < self._paused_until:
             self._counts.add(
@@ -105,8 +119,16 @@ class Lookup:
         """Return what `rebuild` makes of the stored record, or None."""
         return None
 
-    def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> None:
-        """Store `describe(*args)`, right after the library has decoded without an error."""
+    def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> bool:
+        """Store `describe(*args)`, right after the library has decoded without an error.
+
+        Return whether it is in the store.
+        """
+        return False
+
+    def alone(self) -> AbstractContextManager[None]:
+        """Keep other hooks from storing what the block reads on the way to this result."""
+        return nullcontext()
 
 
 class _KeyedLookup(Lookup):
@@ -131,7 +153,7 @@ class _KeyedLookup(Lookup):
         self._reader.ended(useful=True, saved_ns=found[1] - self._spent_ns)
         return found[0]
 
-    def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> None:
+    def keep(self, describe: Callable[..., Decoded | None], *args: Any) -> bool:
         started, stored = time.thread_time_ns(), False
         decode_ns = started - self._decoding_since
         miss = _NOT_KEPT
@@ -150,6 +172,15 @@ class _KeyedLookup(Lookup):
         self._reader.ended(
             miss="first reads" if stored else miss, useful=stored, saved_ns=-spent_ns
         )
+        return stored
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        _thread.inside_another = True
+        try:
+            yield
+        finally:
+            _thread.inside_another = False
 
     def _if_unchanged(self, decoded: Decoded) -> Iterator[bytes | memoryview]:
         yield from decoded.chunks
