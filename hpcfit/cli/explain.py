@@ -9,6 +9,7 @@ from hpcfit.core.cpulist import format_cpus
 from hpcfit.core.units import format_size, format_time
 from hpcfit.core.words import count
 from hpcfit.model.plan import Plan
+from hpcfit.records.plan import STORING_BOOST_PARTS
 from hpcfit.render.terminal import LABEL_WIDTH, label, row
 from hpcfit.solver.placement import described_cores
 from hpcfit.solver.remedies import boost_outlook
@@ -147,7 +148,7 @@ def _memory(plan: Plan) -> Iterator[str]:
     scale = _BAR / max(total, memory.available_bytes)
     listed = [f"{use.title()} {format_size(size)}" for use, size in needs.items()]
     # The store takes only free memory, so it is not among the needs.
-    if "decode" in plan.job.boost and "cache" not in needs:
+    if STORING_BOOST_PARTS.intersection(plan.job.boost) and "cache" not in needs:
         needs["store"] = memory.cache_bytes
         listed.append(f"Store of decoded files up to {format_size(memory.cache_bytes)}")
     cells = [(use, max(1, round(size * scale))) for use, size in needs.items() if size]

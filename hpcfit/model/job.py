@@ -231,7 +231,8 @@ class Job(Section):
     boost: Annotated[tuple[str, ...], PlainValidator(_boost), AS_IS, _BOOST_SCHEMA] = Field(
         default=(),
         description="Speed up the unchanged training. With true, its batches stay the same bit for "
-        "bit. Or name some of `decode`, `kernels`, `allocator` and `workers`, or `all`.",
+        "bit. Or name some of `decode`, `preprocess`, `kernels`, `allocator` and `workers`, "
+        "or `all`.",
     )
     override_workers: bool = Field(
         default=False, description="Give the planned workers to DataLoaders that hard-code theirs."

@@ -34,9 +34,11 @@ REQUEUE_TRAITS: dict[RequeueMode, RequeueTraits] = {
     "lightning": RequeueTraits(saves_trainer=True),
 }
 
-EXACT_BOOST_PARTS = ("decode", "kernels", "allocator")
+EXACT_BOOST_PARTS = ("decode", "preprocess", "kernels", "allocator")
 """The parts that plain `--boost` turns on. They leave every batch the same, bit for bit."""
 BOOST_PARTS = (*EXACT_BOOST_PARTS, "workers")
+STORING_BOOST_PARTS = frozenset({"decode", "preprocess"})
+"""The parts that fill the node's store."""
 
 STOPPING_SHARE = 0.7
 """The part of the warning time that a training gets to stop. The rest is for requeueing."""

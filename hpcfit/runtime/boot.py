@@ -15,7 +15,7 @@ from hpcfit.core.notes import say, warn
 from hpcfit.core.topology import allowed_cpus
 from hpcfit.records import variables
 from hpcfit.records.inheritance import is_of_another_job, set_by_hpcfit
-from hpcfit.records.plan import JobPlan
+from hpcfit.records.plan import STORING_BOOST_PARTS, JobPlan
 from hpcfit.runtime import context, integrations, messages, system_limits
 from hpcfit.runtime.hooks.imports import after_import
 from hpcfit.runtime.placement import pinning
@@ -70,7 +70,7 @@ def boot() -> None:
     integrations.install(integrations.HOOKS, plan)
     if "allocator" in plan.boost:
         after_import("torch", lambda _: _return_freed_memory())
-    if "decode" in plan.boost and not plan.tuning:
+    if STORING_BOOST_PARTS.intersection(plan.boost) and not plan.tuning:
         from hpcfit.runtime.boost.decode import announce
 
         announce()

@@ -10,6 +10,7 @@ from hpcfit.core.units import format_size, format_time
 from hpcfit.core.words import count
 from hpcfit.model.plan import Plan
 from hpcfit.model.words import spelling
+from hpcfit.records.plan import STORING_BOOST_PARTS
 from hpcfit.solver import training
 from hpcfit.solver.command_advice import command_notes
 from hpcfit.solver.memory import USABLE
@@ -91,7 +92,8 @@ def _gpus(plan: Plan) -> Iterator[Note]:
 
 
 def _memory(plan: Plan) -> Iterator[Note]:
-    if "decode" in plan.job.boost and plan.memory.cache_bytes < (plan.job.data.size or 1):
+    stores = STORING_BOOST_PARTS.intersection(plan.job.boost)
+    if stores and plan.memory.cache_bytes < (plan.job.data.size or 1):
         yield Note(
             "small-store",
             "info",

@@ -34,8 +34,8 @@ for epoch in range(8):
 @pytest.mark.parametrize(
     ("value", "parts"),
     [
-        ("true", ("decode", "kernels", "allocator")),
-        ("all", ("decode", "kernels", "allocator", "workers")),
+        ("true", ("decode", "preprocess", "kernels", "allocator")),
+        ("all", ("decode", "preprocess", "kernels", "allocator", "workers")),
         ("off", ()),
         ("[workers, Decode]", ("decode", "workers")),
         ("decode, allocator", ("decode", "allocator")),
@@ -54,7 +54,7 @@ def test_an_unknown_part_is_refused():
 def test_the_flag_may_name_parts_and_a_job_file_may_follow_it():
     job = write("job.yaml", "workers: 5")
     whole = hpcfit("plan", "tamia", "--boost", job).stdout
-    assert "decode, kernels, allocator" in whole and "num_workers=5" in whole
+    assert "decode, preprocess, kernels, allocator" in whole and "num_workers=5" in whole
     assert "SSSS" in whole and "Store of decoded files up to" in whole
     for words in (["--boost=workers"], ["--boost", "workers"]):
         assert "Store of decoded" not in hpcfit("plan", "tamia", *words, job).stdout
@@ -63,7 +63,7 @@ def test_the_flag_may_name_parts_and_a_job_file_may_follow_it():
 def test_boost_is_advised_before_any_edit_and_only_once():
     job = MadeJob().rank(loader(0.6)).node(12).survey()
     assert job.report()["advice"][0].startswith("Add --boost")
-    assert job.advised.job.boost == ("decode", "kernels", "allocator")
+    assert job.advised.job.boost == ("decode", "preprocess", "kernels", "allocator")
     again = MadeJob("8", boost=True).rank(loader(0.6)).node(12, decode=STORE)
     assert "oost" not in str(again.report()["advice"])
 

@@ -69,9 +69,17 @@ def _boosts(part: str) -> Callable[[JobPlan], bool]:
     return lambda plan: part in plan.boost
 
 
-def _decodes(plan: JobPlan) -> bool:
+def _has_store() -> bool:
     has_memory = os.environ.get(variables.CACHE_BYTES, "0") != "0"
-    return "decode" in plan.boost and has_memory and bool(os.environ.get(variables.NODE_DIR))
+    return has_memory and bool(os.environ.get(variables.NODE_DIR))
+
+
+def _decodes(plan: JobPlan) -> bool:
+    return "decode" in plan.boost and _has_store()
+
+
+def _preprocesses(plan: JobPlan) -> bool:
+    return "preprocess" in plan.boost and _has_store()
 
 
 # fmt: off
@@ -127,20 +135,40 @@ HOOKS = (
     Hook("pillow.decode", ("PIL.ImageFile",), "pillow.decode:adapt", PILLOW, _decodes),
     Hook("pillow.decode", ("PIL.TiffImagePlugin",), "pillow.tiff:adapt", PILLOW, _decodes),
     Hook("pillow.decode", ("PIL.WebPImagePlugin",), "pillow.webp:adapt", PILLOW, _decodes),
-    Hook("opencv.decode", ("cv2",), "opencv:adapt", OPENCV, _decodes,
+    Hook("opencv.decode", ("cv2",), "readers.opencv:adapt", OPENCV, _decodes,
          speeds_up=("cv2:imread", "cv2:imdecode")),
     Hook("torchvision.decode", ("torchvision.io.image",),
          "torchvision.decode:adapt", TORCHVISION, _decodes),
-    Hook("numpy.decode", ("numpy",), "numpy:adapt",
+    Hook("numpy.decode", ("numpy",), "readers.numpy:adapt",
          Releases("NumPy", "1.23", "2.5", version_in="numpy"), _decodes,
          speeds_up=("numpy:lib.npyio.NpzFile.__getitem__",)),
-    Hook("nibabel.decode", ("nibabel.arrayproxy",), "nibabel:adapt",
+    Hook("nibabel.decode", ("nibabel.arrayproxy",), "readers.nibabel:adapt",
          Releases("nibabel", "5.0", "5.5", version_in="nibabel"), _decodes),
-    Hook("simpleitk.decode", ("SimpleITK",), "simpleitk:adapt", SIMPLEITK, _decodes,
+    Hook("simpleitk.decode", ("SimpleITK",), "readers.simpleitk:adapt", SIMPLEITK, _decodes,
          speeds_up=("SimpleITK:ImageFileReader.Execute",)),
-    Hook("soundfile.decode", ("soundfile",), "soundfile:adapt",
+    Hook("soundfile.decode", ("soundfile",), "readers.soundfile:adapt",
          Releases("soundfile", "0.12", "0.14", version_in="soundfile"), _decodes,
          speeds_up=("soundfile:read",)),
+    Hook("librosa.decode", ("librosa.core.audio",), "readers.librosa:adapt",
+         Releases("librosa", "0.10", "1.0", version_in="librosa"), _decodes,
+         speeds_up=("librosa.core.audio:load",)),
+    Hook("h5py.decode", ("h5py",), "readers.h5py:adapt",
+         Releases("h5py", "3.11", "3.16", version_in="h5py"), _decodes,
+         speeds_up=("h5py._hl.dataset",)),
+    Hook("rasterio.decode", ("rasterio",), "readers.rasterio:adapt",
+         Releases("rasterio", "1.3", "1.5", version_in="rasterio"), _decodes,
+         speeds_up=("rasterio.io",)),
+    # These hooks belong to boost's `preprocess` part.
+    Hook("monai.preprocess", ("monai",), "monai.preprocess:adapt",
+         Releases("MONAI", "1.4", "1.6", version_in="monai"), _preprocesses,
+         speeds_up=("monai.transforms.io.array", "monai.transforms:Spacing.__call__")),
+    Hook("torchio.preprocess", ("torchio",), "torchio.preprocess:adapt",
+         Releases("TorchIO", "0.20", "1.2", version_in="torchio"), _preprocesses,
+         speeds_up=("torchio:Image.load", "torchio:Resample.apply_transform")),
+    Hook("torchvision.preprocess", ("torchvision",),
+         "torchvision.preprocess:adapt", TORCHVISION, _preprocesses),
+    Hook("torchvision.preprocess", ("torchvision.transforms.v2",),
+         "torchvision.preprocess:adapt", TORCHVISION, _preprocesses),
     # These hooks belong to boost's `allocator` and `kernels` parts.
     Hook("torch.shared_memory", ("torch",),
          "torch.shared_memory:adapt", TORCH, _boosts("allocator")),

@@ -7,7 +7,7 @@ from contextlib import suppress
 from hpcfit.core.cpulist import format_cpus
 from hpcfit.core.topology import allowed_cpus
 from hpcfit.records.measurements import NODE, DecodeRecord, GpuRecord, HookRecord, NodeRecord
-from hpcfit.records.plan import JobPlan
+from hpcfit.records.plan import STORING_BOOST_PARTS, JobPlan
 from hpcfit.records.timeline import GrowingTimeline, saving_period
 from hpcfit.runtime.boost import decode
 from hpcfit.runtime.monitor.cpu import CpuSampler
@@ -47,7 +47,7 @@ class Sampling:
 class NodeWatch:
     def __init__(self, plan: JobPlan, job: JobProcesses) -> None:
         self.job = job
-        self.store = job.folder if "decode" in plan.boost else None
+        self.store = job.folder if STORING_BOOST_PARTS.intersection(plan.boost) else None
         self.decoded: DecodeRecord | None = None
         self.hooks: tuple[HookRecord, ...] = ()
         self.cpu, self.memory = CpuSampler(self.job), MemorySampler(self.job)
