@@ -37,6 +37,8 @@ _OPTIONS: tuple[tuple[str, str | None, str], ...] = (
     ("preload", "auto|ram|disk|off", "Where to stage it."),
     ("requeue", None, "Go on past the time limit; also --requeue=restart|lightning."),
     ("resume-args", "WORDS", "Make the command go on from its checkpoint."),
+    ("hang-timeout", "TIME", "Time without progress that is a hang.  [default: 10m or more]"),
+    ("on-hang", "report|stop|requeue", "What to do about a hang.  [default: report]"),
     ("boost", None, "Load the same batches faster; --boost=all adapts workers too."),
     ("override-workers", None, "Replace num_workers in the script."),
     ("workers-are-safe", None, "Any number of workers gives the same samples."),

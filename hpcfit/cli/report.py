@@ -2,6 +2,7 @@
 
 import sys
 import time
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 import click
@@ -14,9 +15,12 @@ if TYPE_CHECKING:
     from hpcfit.report.finding import Found
     from hpcfit.report.summary import Report
 
+_DATE = click.DateTime(["%Y-%m-%d"])
+
 
 @click.command()
-@click.argument("job", metavar="[ID]", required=False)
+@click.argument("job", metavar="[ID", required=False)
+@click.argument("later", metavar="[ID]]", required=False)
 @click.option(
     "--output-dir",
     metavar="PATH",
@@ -32,28 +36,48 @@ if TYPE_CHECKING:
     "-o", "--output", type=click.Path(readable=False), help="Write the job with the advice applied."
 )
 @click.option("--watch", is_flag=True, help="Keep the report up to date until the job ends.")
-@click.option("--list", "as_list", is_flag=True, help="List recent jobs, with state and verdict.")
+@click.option(
+    "--list", "as_list", is_flag=True, help="List recent jobs, with GPU-hours and verdict."
+)
+@click.option("--user", metavar="NAME|all", help="With --list: this user's jobs, or everyone's.")
+@click.option("--since", metavar="DATE", type=_DATE, help="With --list: submitted on or after it.")
+@click.option("--until", metavar="DATE", type=_DATE, help="With --list: submitted on or before it.")
+@click.option("--worst", is_flag=True, help="With --list: the jobs that lost most GPU-hours.")
 @json_option
 def report(
     job: str | None,
+    later: str | None,
     output_dir: str,
     html: str | None,
     output: str | None,
     watch: bool,
     as_list: bool,
+    user: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    worst: bool,
     as_json: bool,
 ) -> None:
-    """Say what holds a job back, and what to change.
+    """Say where a job's time went, and what to change.
 
     ID is the folder of a running or ended job, or the id of any Slurm job. The default is the
-    latest that hpcfit started.
+    latest that hpcfit started. With two jobs, it shows what changed and what that gained.
     """
     from hpcfit.report.finding import find_report
 
     if as_list:
         if job or html or output or watch:
-            raise InputError("it lists all jobs", "give it alone, or with --json", where="--list")
-        _list(output_dir, as_json)
+            raise InputError(
+                "it lists all jobs", "name no job, and no file to write", where="--list"
+            )
+        _list(output_dir, as_json, user, since, until, worst)
+        return
+    if user or since or until or worst:
+        raise InputError("--user, --since, --until and --worst choose among jobs", "add --list")
+    if job is not None and later is not None:
+        if html or output or watch:
+            raise InputError("--html, -o and --watch are for one job", "name only one")
+        _compare(job, later, output_dir, as_json)
         return
     if watch and as_json:
         raise InputError("it is for a terminal", "leave out --json", where="--watch")
@@ -71,16 +95,47 @@ def report(
         show(found.text)
 
 
-def _list(output_dir: str, as_json: bool) -> None:
-    from hpcfit.report.listing import as_table, recent_jobs
+def _list(
+    output_dir: str,
+    as_json: bool,
+    user: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    worst: bool,
+) -> None:
+    from hpcfit.report.listing import Selection, as_table, recent_jobs
 
-    jobs = recent_jobs(output_dir)
+    try:
+        first = since.timestamp() if since else None
+        last = (until + timedelta(days=1)).timestamp() if until else None
+    except (ValueError, OverflowError):
+        raise InputError("the date is out of range", "write it like 2026-03-31") from None
+    if since and until and since > until:
+        raise InputError("it is before --since", "swap the two dates", where="--until")
+    jobs = recent_jobs(output_dir, Selection(user, first, last, worst))
     if as_json:
         show_json([job._asdict() for job in jobs])
     elif jobs:
-        show(as_table(jobs))
+        show(as_table(jobs, users=user is not None))
     else:
-        say(f"there is no job in {output_dir}, and Slurm lists none")
+        which = "such job" if user or since or until else "job"
+        say(f"there is no {which} in {output_dir}, and Slurm lists none")
+
+
+def _compare(earlier: str, later: str, output_dir: str, as_json: bool) -> None:
+    from hpcfit.report import comparison
+    from hpcfit.report.finding import find_report
+
+    reports = []
+    for name in (earlier, later):
+        if not ((recorded := find_report(name, output_dir).recorded) and recorded.budget.elapsed):
+            fix = "name two jobs that hpcfit has recorded, or give their --output-dir"
+            raise InputError(f"there are no records of job {name} to compare", fix)
+        reports.append(recorded)
+    if as_json:
+        show_json(comparison.as_json(*reports))
+    else:
+        show(comparison.as_text(*reports))
 
 
 def _watch(found: "Found", output_dir: str) -> "Found":

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,10 +23,12 @@ from hpcfit.records import variables
 from hpcfit.records.folder import LIBRARY_FOLDER, JobFolder
 from hpcfit.records.inheritance import set_by_hpcfit
 from hpcfit.records.plan import PLAN
+from hpcfit.records.status import ATTEMPT, AttemptTimes
 from hpcfit.render.job_plan import job_file
 from hpcfit.render.library import digest, library_files, library_name
 from hpcfit.runtime.context import number
 from hpcfit.runtime.placement.own_script.limits import limits_to_set, users_limits
+from hpcfit.slurm import jobs
 
 
 def environment_lines(job: Job, *, start: bool = True) -> str:
@@ -131,6 +134,7 @@ def _install(fitted: Fit, allocation: Allocation) -> dict[str, str]:
     os.makedirs(folder.run_dir(0), exist_ok=True)
     if not number("SLURM_PROCID"):
         _describe_job(folder, plan, job_file(fitted.plan))
+        _note_start(folder, allocation)
     return {
         variables.JOB_DIR: folder.path,
         variables.RUN_DIR: folder.run_dir(0),
@@ -150,6 +154,19 @@ def _describe_job(folder: JobFolder, plan: bytes, job: bytes) -> None:
     with suppress(OSError):
         if os.path.isfile(log := os.readlink("/proc/self/fd/2")):
             os.symlink(log, folder.log())
+
+
+def _note_start(folder: JobFolder, allocation: Allocation) -> None:
+    """Record when the job began, which may be long before this line of its script."""
+    attempt, element = number("SLURM_RESTART_COUNT") or 0, number("SLURM_ARRAY_TASK_ID")
+    if _same_job(allocation):
+        return
+    rows = jobs.listed(allocation.name) if allocation.job_id else []
+    passed, limit = next(((row.seconds, row.time_limit) for row in rows), (0, None))
+    started = round(time.time() - passed, 3)
+    ATTEMPT.write(
+        folder.attempt(None, attempt), AttemptTimes(attempt, started, element, None, limit)
+    )
 
 
 def _own_variables(env: dict[str, Word], exports: dict[str, str]) -> dict[str, str]:

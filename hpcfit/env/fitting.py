@@ -63,6 +63,8 @@ def fit(node: Node, asked: Job, allocation: Allocation, held_bytes: int = 0) -> 
     own = OwnScript(_splits(plan, cores), alone, job.prefetch_factor)
     in_job = job_plan(plan, local=allocation.job_id is None)
     in_job = in_job._replace(launcher="own", gpus_per_node=gpus, whole_nodes=False, own_script=own)
+    # The allocation does not show how many GPUs the whole node has.
+    in_job = in_job._replace(held_gpus=node.gpus, node_gpus=None)
     if allocation.job_id:  # The report matches the folder to Slurm's job by this name.
         in_job = in_job._replace(name=os.environ.get("SLURM_JOB_NAME", in_job.name))
     if "memory" in plan.reasons["workers"]:

@@ -22,9 +22,10 @@ from hpcfit.env.members import BackgroundWork, ScriptProcesses
 from hpcfit.node_memory import job_folders
 from hpcfit.node_memory.locks import in_use, try_lock
 from hpcfit.records import variables
-from hpcfit.records.folder import USERS_LOCK
+from hpcfit.records.folder import MONITOR_PID, USERS_LOCK
 from hpcfit.runtime import context
 from hpcfit.runtime.ending import job_facts
+from hpcfit.runtime.monitor.hangs.actions import append_to_first
 from hpcfit.runtime.monitor.node import NodeWatch
 from hpcfit.slurm.steps import kill_wait
 
@@ -56,6 +57,8 @@ class Helper:
         with suppress(OSError):  # Staging reports the error if it needs the disk.
             self.locks[disk] = job_folders.hold(disk)
             os.symlink(disk, f"{folder}/{job_folders.DISK_LINK}")
+        with suppress(OSError), open(f"{folder}/{MONITOR_PID}", "w") as file:
+            file.write(str(os.getpid()))
         self.processes = ScriptProcesses(folder)
         self.background = BackgroundWork(folder, shell)
         self.watch: NodeWatch | None = None
@@ -70,7 +73,8 @@ class Helper:
         """Sample the node until the job ends. Return whether the script was still running then."""
         plan, last_needed = context.job_plan(), time.monotonic()
         if plan and plan.monitor:
-            self.watch = NodeWatch(plan, self.processes)
+            self.watch = NodeWatch(plan, self.processes, self._log)
+            self.watch.hangs.before_stopping = self._end_script
         while job_id or time.monotonic() - last_needed < _IDLE_SECONDS:
             self._sample()
             received = signal.sigtimedwait(_SIGNALS, _POLL_SECONDS)
@@ -87,6 +91,20 @@ class Helper:
             with suppress(Exception):  # A failed sample must not prevent the clean-up.
                 self.processes.look()
                 self.watch.tick(time.perf_counter())
+
+    def _end_script(self) -> None:
+        """Keep the script from going on after a hung training. A person's terminal has to stay."""
+        with suppress(psutil.Error):
+            if self.shell and not self.shell.terminal():
+                self.shell.kill()
+
+    @property
+    def has_stopped_a_hang(self) -> bool:
+        return bool(self.watch and self.watch.hangs.has_stopped)
+
+    def _log(self, text: str) -> None:
+        shell = [f"/proc/{self.shell.pid}/fd/2"] if self.shell and self.shell_lives() else []
+        append_to_first([context.job_folder().log(), *shell], text)
 
     def is_needed(self) -> bool:
         """Return whether the node's folders are still in use.
@@ -168,7 +186,7 @@ def main(folder: str, disk: str, shell_host: str, shell_pid: str) -> None:
     finally:
         kept_all = helper.clean_up(job_id)
     if shell_host == context.host():
-        record_ending(job_id, cut_short, failed=not kept_all)
+        record_ending(job_id, cut_short, failed=not kept_all or helper.has_stopped_a_hang)
 
 
 if __name__ == "__main__":

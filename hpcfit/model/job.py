@@ -32,7 +32,7 @@ from hpcfit.model.values import (
     text,
 )
 from hpcfit.model.words import split
-from hpcfit.records.plan import BOOST_PARTS, EXACT_BOOST_PARTS
+from hpcfit.records.plan import BOOST_PARTS, EXACT_BOOST_PARTS, HangAction
 
 PLACEHOLDERS = ("workers", "threads", "data", "index")
 RUN_DIR = "run_dir"
@@ -277,7 +277,17 @@ class Job(Section):
         default=None,
         description="How long before the limit. Default: 5m, or a quarter of a short job.",
     )
-    max_requeues: Count = Field(default=10, description="How often the time limit may requeue it.")
+    max_requeues: Count = Field(
+        default=10, description="How often the time limit or a hang may requeue it."
+    )
+    hang_timeout: Span | None = Field(
+        default=None,
+        description="How long without progress or work counts as a hang. Default: 10m, or three "
+        "times the longest pause that the job has recovered from.",
+    )
+    on_hang: Annotated[HangAction, BeforeValidator(lower)] = Field(
+        default="report", description="What to do once the stacks of a hang are in the log."
+    )
     trial: bool = Field(default=True, description="Let `submit` refuse a job that can never start.")
     monitor: bool = Field(default=True, description="Record what `hpcfit report` needs.")
     output_dir: Text = Field(default="hpcfit-jobs", description="Where each job makes its folder.")

@@ -17,6 +17,8 @@ RUNTIME_SCRIPT = "runtime.sh"
 TASK_SCRIPT = "task.sh"
 # Each task leaves a file in the job's node folder, named with this prefix and its process id.
 TASK_MARK = "pid."
+# This file in the node folder holds the process id of the node's monitor.
+MONITOR_PID = "monitor"
 # Under `hpcfit env`, each Python holds a shared lock on this file in the node folder.
 USERS_LOCK = "users"
 # These files in the node folder mean that a task has received SIGTERM, that the signal began a
@@ -29,6 +31,7 @@ ORDER_FOLDER = "listings"
 PREEMPTED_SUFFIX = ".preempted"
 
 _SLURM_ENDINGS = {"TIME LIMIT": "TIMEOUT", "NODE FAILURE": "NODE_FAIL", "PREEMPTION": "PREEMPTED"}
+_ATTEMPT = re.compile(r"attempt(-\d+)?\.\d+\.json")
 Element = int | str | None
 """An element of a job array, or shell text that gives one."""
 
@@ -78,6 +81,23 @@ class JobFolder(NamedTuple):
     def stop(self, element: Element, attempt: str) -> str:
         return self._file(f"{_of('stop', element)}.{attempt}")
 
+    def attempt(self, element: Element, attempt: int | str) -> str:
+        return self._file(f"{_of('attempt', element)}.{attempt}.json")
+
+    def attempt_files(self) -> list[str]:
+        return [self._file(name) for name in list_folder(self.path) if _ATTEMPT.fullmatch(name)]
+
+    def stall(self, attempt: int, name: str) -> str:
+        return self._file("stalls", f"{attempt}.{name}.json")
+
+    def stall_files(self) -> list[str]:
+        names = list_folder(self._file("stalls"))
+        return [self._file("stalls", name) for name in names if name.endswith(".json")]
+
+    def sign_of_work(self, attempt: int) -> str:
+        """A file that each node of a training rewrites from time to time while it works."""
+        return self._file("records", f"working-{attempt}")
+
     @property
     def sweep(self) -> str:
         return self._file("runs.json")
@@ -99,6 +119,10 @@ class JobFolder(NamedTuple):
     def run_warned(self, index: int) -> str:
         """A marker file that says that the run was asked to stop."""
         return self._file("runs", f"{index}.saved.due")
+
+    def run_restarts(self, index: int) -> str:
+        """A marker file that says that the run was killed for hanging, and is to start again."""
+        return self._file("runs", f"{index}.restart")
 
     def run_began(self, index: int) -> str:
         """A marker file that says that the run has received its first batch."""
@@ -136,7 +160,7 @@ class JobFolder(NamedTuple):
     def all_messages(self) -> str:
         return self._file("messages")
 
-    def messages(self, host: str, attempt: int, pid: int) -> str:
+    def messages(self, host: str, attempt: int, pid: int | str) -> str:
         return self._file("messages", f"{host.replace('/', '%2F')}.{attempt}.{pid}.json")
 
     @property

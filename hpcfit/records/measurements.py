@@ -49,6 +49,7 @@ class LoaderRecord(NamedTuple):
     learning_steps: int = 0
     workers_source: WorkersSource | None = None
     kind: LoaderKind = "torch"
+    batch_size: int | None = None
 
     @property
     def totals(self) -> StepTotals:
@@ -66,6 +67,23 @@ class LoaderRecord(NamedTuple):
         )
 
 
+class PhaseRecord(NamedTuple):
+    """Where a rank's time went.
+
+    The timeline lasts from the end of the start to the end of the latest step or checkpoint. It has
+    the seconds of `compute`, `data_wait`, `validation` and `checkpoint`.
+    """
+
+    python_started: float
+    staging_seconds: float
+    import_seconds: float
+    timeline: Timeline
+    checkpoints: int
+    last_checkpoint: float | None = None
+    peer_wait_seconds: float | None = None
+    """How long a typical step waited for the other ranks' gradients, if DDP has timed that."""
+
+
 class RankRecord(NamedTuple):
     host: str
     attempt: int
@@ -79,6 +97,7 @@ class RankRecord(NamedTuple):
     error: str
     loaders: tuple[LoaderRecord, ...]
     uses_cache: bool = False
+    phases: PhaseRecord | None = None
 
     @property
     def location(self) -> Location:
@@ -137,6 +156,16 @@ class HookRecord(NamedTuple):
     """The reason why the hook was turned off, or None."""
 
 
+class LoneWork(NamedTuple):
+    """The time in which one rank worked outside its steps, while the node's others were idle."""
+
+    rank: int
+    seconds: float
+    pool_processes: int = 0
+    """How many processes it kept busy, if they were more than the `cpus` that it is pinned to."""
+    cpus: int = 0
+
+
 class NodeRecord(NamedTuple):
     host: str
     attempt: int
@@ -156,6 +185,7 @@ class NodeRecord(NamedTuple):
     """The peak private memory of any one process that is not a worker."""
     decode: DecodeRecord | None = None
     hooks: tuple[HookRecord, ...] = ()
+    lone_work: tuple[LoneWork, ...] = ()
 
     @property
     def location(self) -> Location:

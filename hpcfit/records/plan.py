@@ -16,6 +16,8 @@ RequeueMode = Literal["off", "should_stop", "restart", "lightning"]
 With `should_stop`, the training itself saves and asks to be requeued.
 """
 
+HangAction = Literal["report", "stop", "requeue"]
+
 
 class RequeueTraits(NamedTuple):
     """What a requeue mode does. Other code asks for these, and never compares a mode's name."""
@@ -147,6 +149,15 @@ class JobPlan(NamedTuple):
     own_script: OwnScript | None = None
     boost: tuple[str, ...] = ()
     """The parts of boost that are on, from BOOST_PARTS."""
+    hang_timeout: int | None = None
+    on_hang: HangAction = "report"
+    max_requeues: int = 10
+    held_gpus: int | None = None
+    """The GPUs that the job takes on each node, which may be more than it uses."""
+    node_gpus: int | None = None
+    """All the GPUs that a node has, if that is known."""
+    longest_time_seconds: int | None = None
+    """The longest time limit that the site allows."""
 
     def refitted(self, processes: int, cores: int) -> "JobPlan":
         """Adjust an `hpcfit env` plan to the ranks that the script really started on a node."""

@@ -24,6 +24,17 @@ class JobStatus(NamedTuple):
         return "FAILED" if self.exit_code else "COMPLETED"
 
 
+class AttemptTimes(NamedTuple):
+    """When the script began, and when it ended unless it was killed. These are Unix times."""
+
+    attempt: int
+    started: float
+    element: int | None = None
+    ended: float | None = None
+    time_limit: int | None = None
+    """The limit of a user's own script, which no plan has."""
+
+
 class RunStatus(NamedTuple):
     index: int  # type: ignore[assignment]
     state: RunState
@@ -52,6 +63,8 @@ class Crash(NamedTuple):
     text: str
     place: str = ""
     """The innermost traceback line that is not in a library."""
+    exit_code: int | None = None
+    """Set in place of an exception when the launcher saw a rank end. A signal adds 128."""
 
 
 class Messages(NamedTuple):
@@ -63,9 +76,11 @@ class Messages(NamedTuple):
     run: int | None = None
     warnings: tuple[str, ...] = ()
     crash: Crash | None = None
+    host: str = ""
 
 
 MESSAGES = Format(Messages, version=1)
+ATTEMPT = Format(AttemptTimes, version=1)
 STATUS = Format(JobStatus, version=1)
 RUN_STATUS = Format(RunStatus, version=1)
 SWEEP = Format(Sweep, version=1, most_bytes=1 << 30)

@@ -15,7 +15,7 @@ from hpcfit.records import folder as names
 from hpcfit.records import variables
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import PLAN, STOPPING_SHARE
-from hpcfit.records.status import STATUS
+from hpcfit.records.status import ATTEMPT, STATUS
 from hpcfit.render.container import container_runtime, setup_lines
 from hpcfit.render.inheritance import kept_path
 from hpcfit.render.job_plan import job_file, job_plan, sweep_file
@@ -149,6 +149,8 @@ def _context(plan: Plan, local_id: str | None, task_variables: Word) -> dict[str
         "job_file": _JOB_FILE,
         "task_script": names.TASK_SCRIPT,
         "task_mark": names.TASK_MARK,
+        "monitor_pid": names.MONITOR_PID,
+        "attempt_version": ATTEMPT.version,
         "status_version": STATUS.version,
         "status_check": STATUS_CHECK,
         "term_marks": names.TERM_MARKS,

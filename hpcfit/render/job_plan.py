@@ -11,6 +11,7 @@ from hpcfit.model.plan import Plan
 from hpcfit.records.plan import JobPlan, LoaderArguments
 from hpcfit.records.status import SWEEP, Sweep
 from hpcfit.render.library import PACKAGE, library_name
+from hpcfit.solver.shape import gpus_to_request
 
 _RANK_VARIABLES = re.compile(r"\$\{?(\w*RANK|SLURM_(PROC|LOCAL|NODE)ID)\b")
 _PASSED_ON = JobPlan._field_defaults.keys() & Job.model_fields.keys() - {"command"}
@@ -36,6 +37,7 @@ def job_file(plan: Plan) -> bytes:
 def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -> JobPlan:
     job, node, sweep, command = plan.job, plan.node, sweep_file(plan), plan.invocation.command
     typed = command.typed if command else ()
+    exclusive = plan.request.directives.get("exclusive") is True and not local
     in_job = JobPlan(
         hpcfit=__version__,
         node=node.name,
@@ -79,6 +81,9 @@ def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -
         program=plan.program,
         first_run_alone=bool(plan.known and plan.known.first_run_alone),
         remade_files=tuple(plan.known.remade_files) if plan.known else (),
+        held_gpus=node.gpus if exclusive else gpus_to_request(node, plan.gpus_per_node),
+        node_gpus=node.gpus,
+        longest_time_seconds=node.site.max_time or None,
         passes_rank=bool(_RANK_VARIABLES.search(" ".join([*typed, *job.env.values()]))),
     )
     # Job keys that the runtime reads unchanged are copied by name, and need no line above.

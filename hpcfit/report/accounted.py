@@ -10,7 +10,7 @@ from hpcfit.core.units import GIB, format_size, format_time
 from hpcfit.core.words import count
 from hpcfit.render.terminal import row
 from hpcfit.report.slurm_state import State, state_of
-from hpcfit.report.summary import JSON_VERSION, printable
+from hpcfit.report.summary import JSON_VERSION, printable, rounded
 from hpcfit.slurm.jobs import JobRow
 from hpcfit.slurm.usage import Usage, amounts, usage
 
@@ -49,6 +49,7 @@ class AccountedReport(NamedTuple):
     state: State
     elements: int
     figures: Figures
+    gpu_hours: float
 
 
 def _share(used: list[Usage], busy: Callable[[Usage], float | None], tres: str) -> float | None:
@@ -66,6 +67,10 @@ def _peak_gpu_load(each: Usage) -> float | None:
     if each.gpu_percent is None or not gpus:
         return None
     return round(min(1, each.gpu_percent / 100 / gpus), 4)
+
+
+def gpu_hours(rows: list[JobRow]) -> float:
+    return sum(row.seconds * amounts(row.tres).get("gres/gpu", 0) for row in rows) / 3600
 
 
 def accounted_report(job_id: str, rows: list[JobRow]) -> AccountedReport:
@@ -87,7 +92,9 @@ def accounted_report(job_id: str, rows: list[JobRow]) -> AccountedReport:
         peak_gpu_load=max(map(_peak_gpu_load, used), default=None, key=lambda load: load or 0),
         peak_gpu_memory_bytes=int(max((each.gpu_memory or 0 for each in used), default=0)) or None,
     )
-    return AccountedReport(job_id, longest.name, state_of(rows), len(rows), figures)
+    return AccountedReport(
+        job_id, longest.name, state_of(rows), len(rows), figures, gpu_hours(rows)
+    )
 
 
 def _evidence(report: AccountedReport) -> Iterator[tuple[str, str]]:
@@ -100,7 +107,8 @@ def _evidence(report: AccountedReport) -> Iterator[tuple[str, str]]:
     if not it.seconds:
         return
     limit = f" of {format_time(it.time_limit_seconds)}" if it.time_limit_seconds else ""
-    yield "Time", format_time(it.seconds) + limit
+    hours = f", {rounded(report.gpu_hours)} GPU-hours" if report.gpu_hours else ""
+    yield "Time", format_time(it.seconds) + limit + hours
     if it.cpu_share is None:
         yield "CPU", "not measured: this cluster keeps no such account, or shows only your own"
     else:
@@ -189,11 +197,15 @@ def as_text(report: AccountedReport) -> str:
 
 def as_json(report: AccountedReport) -> dict[str, Any]:
     unknown = "error verdict data_wait_share epoch_start_share step_seconds".split()
+    unknown += ["step_verdict", "samples_per_second", "time"]
     return {
         "format_version": JSON_VERSION,
         "job": report.id,
         "state": report.state.word,
         **dict.fromkeys(unknown),
+        "elapsed_seconds": report.figures.seconds,
+        "time_limit_seconds": report.figures.time_limit_seconds,
+        "gpu_hours": round(report.gpu_hours, 6),
         "steps": 0,
         "gpu_load": report.figures.gpu_load,
         "runs": [],

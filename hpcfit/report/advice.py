@@ -13,7 +13,13 @@ from hpcfit.model.job import Job
 from hpcfit.records.plan import JobPlan
 from hpcfit.report.boost import decoded
 from hpcfit.report.folder import JobRecords
-from hpcfit.report.memory import largest_worker, peak_memory, workers_copy_dataset, workers_that_fit
+from hpcfit.report.memory import (
+    largest_worker,
+    peak_memory,
+    trainer_growth,
+    workers_copy_dataset,
+    workers_that_fit,
+)
 from hpcfit.report.ranks import LEAST_STEPS, RankSummary, StepStats
 from hpcfit.report.verdict import POOLED, STARVED, TOO_MANY_THREADS, Diagnosis, NodeUse
 from hpcfit.solver.memory import worker_memory
@@ -102,7 +108,7 @@ def restart_fix(stats: StepStats) -> str:
 def _too_short(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator[Advice]:
     if not plan.monitor:
         yield Advice("Switch recording on.", ("monitor: true",))
-    elif diagnosis.stats or job.ranks or job.state == "RUNNING":
+    elif job.ranks:
         least = diagnosis.stats.least_steps if diagnosis.stats else LEAST_STEPS
         again = "Ask again after" if job.state == "RUNNING" else "Run it for"
         yield Advice(f"{again} at least {least} steps and a few seconds, not counting warm-up.")
@@ -170,8 +176,8 @@ def _feed_cpu(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator[
     if rank and stats and not (node and node.saturated):
         blocked = stats.blocked_share(node.own_share if node else 1)
         most = max(default_workers(rank.cores, gpu=True), int(rank.cores / (1 - blocked)) - 1)
-        why = f"Use {{}}: {rank.label} has {count(rank.cores, 'core')}, and loads with "
-        why += f"{rank.workers_in_step or 1}."
+        why = f"Use {{}}: {rank.label} has {count(rank.cores, 'core')}, and only "
+        why += f"{count(rank.workers_in_step or 1, 'process')} to load its data."
         for advice in _more_workers(job, plan, rank, stats, min(most, MAX_WORKERS), why):
             yield advice
             limit = min(
@@ -188,7 +194,9 @@ def _feed_cpu(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator[
         yield _fewer_workers(plan, rank, rank.cores)
     if node and node.has_neighbour and not node.saturated:
         own = "Before changing the pipeline, run the job where it has its cores to itself."
-        lines = () if plan.local or plan.whole_nodes else ("sbatch: {exclusive: true}",)
+        # A job that is given a whole node is also given, and charged for, all of its GPUs.
+        is_free = plan.node_gpus == (plan.held_gpus or 0) and not (plan.local or plan.whole_nodes)
+        lines = ("sbatch: {exclusive: true}",) if is_free and plan.node_gpus else ()
         yield Advice(own, lines)
         return
     if rank and stats:
@@ -290,7 +298,7 @@ def _give_back(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator
     busy = diagnosis.node.used / diagnosis.node.cores * plan.cores_per_process
     cores = math.ceil(_RESERVE * busy) + 1
     if cores <= 0.75 * plan.cores_per_process and not diagnosis.node.saturated:
-        why = f"Give back cores: a process kept {busy:.1f} of its {plan.cores_per_process} busy."
+        why = f"Ask for fewer cores: a process kept {busy:.1f} of {plan.cores_per_process} busy."
         lines = [f"cores_per_process: {cores}"]
         if plan.workers >= cores:
             why += " Keep the workers, which cost no CPU while idle."
@@ -301,8 +309,9 @@ def _give_back(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator
     planned = 2 * at_once * plan.workers * worker_memory(Job())
     memory = math.ceil(max(_RESERVE * peak + GIB, planned) / GIB)
     growing = any(node.worker_growth or node.oom_kills for node in job.nodes.values())
+    growing |= trainer_growth(job) is not None
     if memory * GIB <= 0.75 * plan.memory_bytes and not (growing or job.failures):
-        why = f"Give back memory: a node used at most {format_size(peak)} of "
+        why = f"Ask for less memory: a node used at most {format_size(peak)} of "
         why += f"{format_size(plan.memory_bytes)}, not counting cached files."
         yield Advice(why, (f"memory: {memory}G",))
 

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +13,16 @@ from hpcfit.records.folder import JobFolder
 from hpcfit.records.formats import OnDamage
 from hpcfit.records.measurements import NODE, RANK, Location, NodeRecord
 from hpcfit.records.plan import PLAN, JobPlan
-from hpcfit.records.status import STATUS, Messages, RunStatus
+from hpcfit.records.stalls import STALL, Stall
+from hpcfit.records.status import ATTEMPT, STATUS, AttemptTimes, Messages, RunStatus
 from hpcfit.records.timeline import LONGEST_SAVING_PERIOD
-from hpcfit.report.failures import Failure, failures_by_status, failures_in
-from hpcfit.report.ranks import RankSummary, summarise
+from hpcfit.report.errors.memory import Failure, failures_by_status, failures_in
+from hpcfit.report.ranks import RankSummary, RankTime, rank_time, summarise
 from hpcfit.report.slurm_state import LookUp, corrected, look_up
 
 MOST_RECORDS = 100_000
+AttemptKey = tuple[int, int | None]
+"""The number of an attempt, and the element of an array that made it."""
 
 
 class JobRecords(NamedTuple):
@@ -34,10 +37,22 @@ class JobRecords(NamedTuple):
     runs: dict[int, RunStatus]
     messages: list[Messages]
     """The job's messages, in the order in which they were saved."""
+    rank_times: list[RankTime]
+    stalls: list[Stall]
+    attempts: dict[AttemptKey, tuple[float, float]]
+    """The Unix times at which each attempt began, and ended or was last heard of, in order."""
+    time_limit: int | None
     waiting: str = ""
     """Why Slurm has not started the job."""
     last_start: float = 0
     """The Unix time at which the latest training began, even if `ranks` leaves that one out."""
+
+    @property
+    def was_requeued(self) -> bool:
+        return len({attempt for attempt, _ in self.attempts}) > 1
+
+    def is_running(self, key: AttemptKey) -> bool:
+        return self.state == "RUNNING" and (key[0] + 1, key[1]) not in self.attempts
 
     @property
     def run_states(self) -> Counter[str]:
@@ -91,12 +106,14 @@ def read_job(folder: JobFolder, ask: LookUp = look_up) -> JobRecords:
     }
     saved = max((node.saved for node in nodes.values()), default=0.0)
     ranks: dict[tuple[int, int], RankSummary] = {}
+    times: list[RankTime] = []
     failures, last_start = [], 0.0
     for path in rank_files:
         if record := RANK.read(path, damaged.append):
             rank = summarise(path, record)
             key = (rank.run or 0, rank.rank)
             ranks[key] = max(rank, ranks.get(key, rank), key=_worth)
+            times += filter(None, [rank_time(record, rank)])
             failures += failures_in(record.error, rank.label)
             saved = max(saved, record.saved)
             last_start = max(last_start, rank.stats.start if rank.stats else 0)
@@ -119,6 +136,17 @@ def read_job(folder: JobFolder, ask: LookUp = look_up) -> JobRecords:
     state = corrected(folder, plan, _state(folder, elements, saved, damaged.append), ask)
     if state.word == "OUT_OF_MEMORY":
         failures.append(Failure("oom-kill", "Slurm"))
+    times.sort(key=lambda each: each.began)
+    stalls = [stall for path in folder.stall_files() if (stall := STALL.read(path, damaged.append))]
+    periods = [(each.location, each.python_started, each.saved) for each in times]
+    periods += [
+        (at, min(node.timeline.times, default=node.saved), node.saved) for at, node in nodes.items()
+    ]
+    own_times = [
+        each for path in folder.attempt_files() if (each := ATTEMPT.read(path, damaged.append))
+    ]
+    attempts = _attempts(own_times, periods, state.word == "RUNNING")
+    limits = [*(each.time_limit for each in own_times), plan.time_seconds if plan else None]
     return JobRecords(
         folder,
         state.word,
@@ -129,9 +157,30 @@ def read_job(folder: JobFolder, ask: LookUp = look_up) -> JobRecords:
         [os.path.relpath(path, folder.path) for path in damaged],
         runs,
         messages,
+        times,
+        stalls,
+        attempts,
+        next(filter(None, limits), None),
         state.waiting,
         last_start,
     )
+
+
+def _attempts(
+    records: list[AttemptTimes], periods: list[tuple[Location, float, float]], running: bool
+) -> dict[AttemptKey, tuple[float, float]]:
+    """Return each attempt's period: from the script's own record, widened to all other records."""
+    moments: dict[AttemptKey, list[float]] = defaultdict(list)
+    for place, start, end in periods:
+        moments[place.attempt, place.element] += start, end
+    latest = max((each.attempt for each in records), default=0)
+    for each in records:
+        known = moments[each.attempt, each.element]
+        # During the script's setup nothing else is recorded yet.
+        in_setup = running and not known and each.attempt == latest
+        known += each.started, each.ended or (time.time() if in_setup else each.started)
+    keys = sorted(moments, key=lambda key: (key[0], key[1] or 0))
+    return {key: (min(moments[key]), max(moments[key])) for key in keys}
 
 
 def _state(

@@ -1,6 +1,8 @@
 """What a job's processes and workers really took of its memory."""
 
 import math
+from itertools import pairwise
+from typing import NamedTuple
 
 from hpcfit.core.units import MIB
 from hpcfit.model.job import Job
@@ -10,7 +12,7 @@ from hpcfit.report.folder import JobRecords
 from hpcfit.report.ranks import RankSummary
 from hpcfit.solver.memory import USABLE, worker_memory
 
-_LEAST_GROWTH = 128 * MIB
+_LEAST_GROWTH, _LEAST_SAMPLES = 128 * MIB, 9
 # A worker that has this much of its own, and so large a part of what its trainer has, is taken
 # to have copied the trainer's objects.
 _LEAST_COPY, _COPIED_SHARE = 256 * MIB, 0.4
@@ -26,6 +28,39 @@ def worker_growth(job: JobRecords) -> tuple[Growth, str] | None:
         if growth.to_bytes - growth.from_bytes >= max(_LEAST_GROWTH, growth.from_bytes / 4)
     ]
     return max(large, key=lambda each: each[0].to_bytes - each[0].from_bytes, default=None)
+
+
+class TrainerGrowth(NamedTuple):
+    host: str
+    size: float
+    bytes_per_second: float
+    seconds_left: float
+    """How long after the record's end the job's memory would be full."""
+
+
+def trainer_growth(job: JobRecords) -> TrainerGrowth | None:
+    """Return the fastest growth of a training process that went on in each quarter of its steps."""
+    found = []
+    for rank in {each.location: each for each in job.rank_times if each.run is None}.values():
+        if not (job.plan and (node := job.nodes.get(rank.location)) and node.timeline.times):
+            continue
+        timeline = node.timeline
+        # The last sample may be from after the process has ended.
+        sampled = [each for each in timeline.times if rank.began < each < rank.until]
+        if len(sampled) < _LEAST_SAMPLES:
+            continue
+        marks = [sampled[(len(sampled) - 1) * quarter // 4] for quarter in range(5)]
+        sizes = [timeline.at("peak_trainer_bytes", mark) for mark in marks]
+        grown, seconds = sizes[-1] - sizes[0], marks[-1] - marks[0]
+        if (
+            seconds
+            and grown >= _LEAST_GROWTH
+            and all(b - a > grown / 12 for a, b in pairwise(sizes))
+        ):
+            on_node = max(grown, timeline.gain("peak_memory_bytes", marks[0], marks[-1])) / seconds
+            free = max(0, job.plan.memory_bytes - timeline.peak("peak_memory_bytes"))
+            found.append(TrainerGrowth(node.host, sizes[-1], grown / seconds, free / on_node))
+    return max(found, key=lambda each: each.bytes_per_second, default=None)
 
 
 def largest_worker(job: JobRecords) -> int:

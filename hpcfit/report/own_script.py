@@ -4,6 +4,7 @@ Such a script has no placeholders, and its own directives ask for its resources.
 """
 
 from hpcfit.core.notes import Note
+from hpcfit.core.units import parse_time, slurm_time
 from hpcfit.records.variables import FOR_PLACEHOLDERS
 from hpcfit.report.advice import Advice
 
@@ -11,14 +12,17 @@ _WORDS = FOR_PLACEHOLDERS | {
     "`memory`": "`--mem`",
     " in `setup`, or use --python": " in the script",
     "use --launcher none": "start it once on each node, with no launcher",
-    ", and try it with `hpcfit run`": ", and try it in a short job",
+    " in `env`": " in the script",
+    "`sbatch: {exclude: ": "`#SBATCH --exclude=",
+    "}`, which is Slurm's --exclude": "`",
+    "with --requeue,": "with `hpcfit submit --requeue`,",
     " With --requeue, it": " Started by `hpcfit submit --requeue`, it",
     "Preload the data onto the node,": "Give `hpcfit env` the data with --data,",
 }
 # `hpcfit env` cannot honour these job keys, so the advice names a directive in their place.
 _DIRECTIVES = {
     "memory": "Write `#SBATCH --mem={}`.",
-    "sbatch": "Write `#SBATCH --exclusive`.",
+    "time": "Write `#SBATCH --time={}`.",
     "cores_per_process": "Lower --cpus-per-task to {} cores for each rank.",
     "# processes_per_gpu": "",
 }
@@ -37,6 +41,7 @@ def own_advice(advice: Advice, *, local: bool) -> Advice:
         if key not in _DIRECTIVES:
             lines.append(line)
         elif not local:
+            value = slurm_time(parse_time(value)) if key == "time" else value
             sentences.append(_DIRECTIVES[key].format(value))
     return Advice(" ".join(filter(None, sentences)), tuple(lines))
 

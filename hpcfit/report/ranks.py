@@ -6,6 +6,7 @@ from hpcfit.core.feeding import BatchCosts
 from hpcfit.core.steps import training_loader
 from hpcfit.records.measurements import LoaderRecord, Location, RankRecord
 from hpcfit.records.plan import LoaderKind, WorkersSource
+from hpcfit.records.timeline import Timeline
 
 LEAST_STEPS = 20
 LEAST_SECONDS = 1.0
@@ -31,6 +32,7 @@ class StepStats(NamedTuple):
     kind: LoaderKind
     workers_over_time: tuple[tuple[float, int], ...] = ()
     """Pairs of Unix time and number of workers, if boost adapted that number."""
+    batch_size: int | None = None
 
     @property
     def least_steps(self) -> int:
@@ -44,6 +46,11 @@ class StepStats(NamedTuple):
     @property
     def step_seconds(self) -> float:
         return self.seconds / self.steps
+
+    @property
+    def steps_per_second(self) -> float:
+        """The pace of the training, with the time between epochs that its loader takes."""
+        return self.steps / (self.seconds + self.restart)
 
     @property
     def wait_share(self) -> float:
@@ -103,12 +110,62 @@ class RankSummary(NamedTuple):
     live_workers: int
     """The workers alive at once. Validation workers count if either loader is persistent."""
     uses_cache: bool
+    peer_wait: float | None = None
+    """The seconds that a typical step waits for the other ranks, if that is known."""
 
     @property
     def label(self) -> str:
-        if self.run is None:
-            return f"rank {self.rank}"
-        return f"run {self.run}" + (f", rank {self.rank}" if self.rank else "")
+        return _label(self.run, self.rank)
+
+
+class RankTime(NamedTuple):
+    """Where one process's time went. Unlike summaries, these are kept for every attempt."""
+
+    run: int | None
+    rank: int
+    location: Location
+    python_started: float
+    saved: float
+    timeline: Timeline
+    is_waiting: bool
+    is_measured: bool = False
+    staging: float = 0
+    imports: float = 0
+    checkpoints: int = 0
+    last_checkpoint: float | None = None
+
+    @property
+    def began(self) -> float:
+        return self.timeline.times[0]
+
+    @property
+    def until(self) -> float:
+        return self.timeline.times[-1]
+
+    @property
+    def label(self) -> str:
+        return _label(self.run, self.rank)
+
+
+def _label(run: int | None, rank: int) -> str:
+    if run is None:
+        return f"rank {rank}"
+    return f"run {run}" + (f", rank {rank}" if rank else "")
+
+
+def rank_time(record: RankRecord, summary: RankSummary) -> RankTime | None:
+    who, waits = (record.run, record.rank, record.location), summary.waiting > 0
+    if (phases := record.phases) and phases.timeline.times:
+        times = phases.python_started, record.saved, phases.timeline
+        start = phases.staging_seconds, phases.import_seconds
+        return RankTime(
+            *who, *times, waits, True, *start, phases.checkpoints, phases.last_checkpoint
+        )
+    if stats := summary.stats:  # Older records have only the steps.
+        columns = {"time": (stats.start, stats.end), "compute": (0, stats.seconds - stats.wait)}
+        timeline = Timeline(columns | {"data_wait": (0, stats.wait + stats.restart)})
+        return RankTime(*who, stats.start, record.saved, timeline, waits)
+    return None
 
 
 def _stats(loader: LoaderRecord) -> StepStats:
@@ -132,6 +189,7 @@ def _stats(loader: LoaderRecord) -> StepStats:
         tuple(
             zip(timeline.times, map(int, timeline.columns.get("peak_workers", ())), strict=False)
         ),
+        loader.batch_size,
     )
 
 
@@ -174,4 +232,5 @@ def summarise(file: str, record: RankRecord) -> RankSummary:
         sum(each.workers for each in in_step),
         sum(each.workers for each in (*in_step, *live)),
         record.uses_cache,
+        record.phases.peer_wait_seconds if record.phases else None,
     )

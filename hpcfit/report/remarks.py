@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from hpcfit.core.files import tail
 from hpcfit.core.notes import Note
-from hpcfit.core.units import format_size, format_time
+from hpcfit.core.units import MIB, format_size, format_time
 from hpcfit.core.words import count
 from hpcfit.records.measurements import NodeRecord
 from hpcfit.records.timeline import saving_period
 from hpcfit.report.advice import restart_fix
 from hpcfit.report.folder import JobRecords
-from hpcfit.report.memory import worker_growth
+from hpcfit.report.memory import trainer_growth, worker_growth
+from hpcfit.report.ranks import RankSummary, StepStats
 from hpcfit.report.verdict import BUSY_GPU, STARVED, Diagnosis
 
 _MOST_WARNINGS = 12
@@ -63,6 +64,10 @@ def _failures(job: JobRecords) -> Iterator[Note]:
         used = f" The most seen on a node was {format_size(peak)} of"
         used += f" {format_size(job.plan.memory_bytes)}."
     less = "Raise `memory`, or lower `workers` or `prefetch_factor`."
+    if trainer_growth(job):
+        less = "The training process itself keeps growing, so more memory would only delay that."
+    if any(stall.action in ("stop", "requeue") for stall in job.stalls):
+        sources.pop("killed", None)  # That was hpcfit, ending a hang.
     if source := sources.get("oom-kill"):
         message = f"A process was killed for lack of memory, says {source}.{used} {less}"
         yield Note("oom-kill", "warning", message)
@@ -97,6 +102,17 @@ def _repeated(job: JobRecords) -> Iterator[Note]:
 
 
 def _growth(job: JobRecords) -> Iterator[Note]:
+    if job.plan and (leak := trainer_growth(job)):
+        rate, per = leak.bytes_per_second, "a second"
+        rate, per = (rate, per) if rate >= MIB else (3600 * rate, "an hour")
+        message = (
+            f"The training process on {leak.host} grows steadily, by {format_size(rate)} {per}, "
+            f"and has reached {format_size(leak.size)}. At that rate the job's "
+            f"{format_size(job.plan.memory_bytes)} are full after another "
+            f"{format_time(leak.seconds_left)}. More memory or fewer workers only delay that: look "
+            "for tensors that are kept from step to step, such as losses without `.item()`."
+        )
+        yield Note("trainer-memory", "warning", message)
     if grown := worker_growth(job):
         growth, host = grown
         message = (
@@ -109,10 +125,26 @@ def _growth(job: JobRecords) -> Iterator[Note]:
 
 
 def _stall(job: JobRecords) -> Iterator[Note]:
+    if job.stalls:
+        return  # The hang says more.
     rank = max(job.ranks, key=lambda rank: rank.waiting, default=None)
     if rank and rank.waiting > max(60, 100 * rank.stats.step_seconds if rank.stats else 0):
         message = f"When last heard of, {rank.label} on {rank.location.host} had waited "
         yield Note("stalled", "warning", f"{message}{format_time(rank.waiting)} for one batch.")
+
+
+def _slowest_to_compute(
+    ranks: list[tuple[RankSummary, StepStats]],
+) -> tuple[RankSummary, float] | None:
+    """Return the rank that is last to have its gradients, and by how long, if that matters."""
+    waits = sorted(
+        (rank.peer_wait, at) for at, (rank, _) in enumerate(ranks) if rank.peer_wait is not None
+    )
+    if len(waits) < 2:
+        return None
+    rank, stats = ranks[waits[0][1]]
+    ahead = statistics.median(wait for wait, _ in waits[1:]) - waits[0][0]
+    return (rank, ahead) if ahead >= max(0.005, stats.step_seconds / 4) else None
 
 
 def _straggler(found: list[Diagnosis]) -> Iterator[Note]:
@@ -126,6 +158,9 @@ def _straggler(found: list[Diagnosis]) -> Iterator[Note]:
     usual = statistics.median(other.wait_share for _, other in others)
     if stats.wait_share >= max(usual + STARVED, 2 * usual):
         how = f"waits for data {stats.wait_share:.0%} of the time, and the others {usual:.0%}"
+    elif slow := _slowest_to_compute(ranks):
+        rank, ahead = slow
+        how = f"computes slowly: the others wait {format_time(ahead)} for it in each step"
     else:
         *others, (rank, stats) = sorted(ranks, key=lambda each: each[1].step_seconds)
         usual = statistics.median(other.step_seconds for _, other in others)
@@ -134,7 +169,7 @@ def _straggler(found: list[Diagnosis]) -> Iterator[Note]:
         how = (
             f"takes {format_time(stats.step_seconds)} per step, and the others {format_time(usual)}"
         )
-    message = f"Rank {rank.rank} on {rank.location.host} {how}. Look at its node, its CPUs "
+    message = f"Rank {rank.rank} on {rank.location.host} {how}. Look at its GPU, its CPUs "
     yield Note("straggler", "warning", f"{message}({rank.cpus}) and its share of the data.")
 
 
@@ -221,7 +256,7 @@ def _gaps(job: JobRecords) -> Iterator[Note]:
         yield Note("not-recorded", "info", f"Nothing is recorded: {why}.")
         return
     if not job.ranks:
-        message = "No loader and no optimizer was seen, so there is only the node's evidence."
+        message = "hpcfit saw no loader and no optimizer, so it has only the figures of the node."
         yield Note("no-dataloader", "info", message)
     for rank in job.ranks:
         node = job.nodes.get(rank.location)

@@ -18,6 +18,7 @@ from hpcfit.records.inheritance import is_of_another_job, set_by_hpcfit
 from hpcfit.records.plan import JobPlan
 from hpcfit.runtime import context, integrations, messages, system_limits
 from hpcfit.runtime.hooks.imports import after_import
+from hpcfit.runtime.monitor import startup
 from hpcfit.runtime.placement import pinning
 
 
@@ -42,6 +43,9 @@ def boot() -> None:
         import_module("signal")
     integrations.install(integrations.PROCESS_HOOKS, plan)
     first = variables.JOB_CPUS not in os.environ
+    if plan.monitor:
+        startup.time_imports()
+        startup.let_the_monitor_read_stacks()
     cpus = pinning.job_cpus()
     if first:
         system_limits.allow_more_open_files()
@@ -54,11 +58,16 @@ def boot() -> None:
     elif local_rank is not None:
         pinning.pin(plan, local_rank, context.rank())
     elif not plan.program_starts_ranks:
+        startup.note_launcher()
         return  # This process is the launcher itself.
     elif first:
         where = f"host {context.host()}, CPUs {format_cpus(cpus)}"
         say(f"{where}: each rank is pinned when it joins the process group")
 
+    if plan.monitor and pinning.pinned_here():
+        from hpcfit.runtime.monitor.progress import announce as announce_rank
+
+        announce_rank(context.rank())
     if pinning.pinned_here() or plan.runs or first:
         after_import("torch", partial(_check_mask, allowed_cpus()))
     if not plan.program_starts_ranks:

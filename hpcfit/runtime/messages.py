@@ -26,6 +26,16 @@ def keep_messages() -> None:
     warning_keepers.append(_note_warning)
     atexit.register(_at_exit)
     os.register_at_fork(after_in_child=_warnings.clear)
+    # Python ends without an exception if it cannot find its script.
+    script = sys.argv[0] if sys.argv else ""
+    if script in sys.orig_argv[1:] and not (script.startswith("-") or os.path.exists(script)):
+        atexit.register(_note_missing_script, os.path.abspath(script))
+
+
+def _note_missing_script(path: str) -> None:
+    # A script inside a zip file has no path of its own either, but it has been given a spec.
+    if getattr(sys.modules.get("__main__"), "__spec__", None) is None:
+        note_crash(FileNotFoundError(f"Python can't open file {path!r}"))
 
 
 def _at_exit() -> None:
@@ -65,13 +75,21 @@ def note_crash(error: BaseException) -> None:
         _save(Crash(text, own_line(traceback.extract_tb(error.__traceback__))))
 
 
-def _save(crash: "Crash | None") -> None:
+def note_exit(rank: int, pid: int, exit_code: int) -> None:
+    """Record how another process ended, in a file of its own."""
+    from hpcfit.records.status import Crash
+
+    _save(Crash("", exit_code=exit_code), rank, f"{os.getpid()}-{pid}")
+
+
+def _save(crash: "Crash | None", rank: int | None = None, name: str = "") -> None:
     with suppress(Exception):
         from hpcfit.records.status import MESSAGES, Messages
 
         folder, run = context.job_folder(), context.run_index()
         attempt = context.number("SLURM_RESTART_COUNT") or 0
-        who = f"rank {context.rank()}" if run is None else f"run {run}"
+        who = f"rank {context.rank() if rank is None else rank}" if run is None else f"run {run}"
         os.makedirs(folder.all_messages, exist_ok=True)
-        record = Messages(who, attempt, time.time(), run, tuple(_warnings), crash)
-        MESSAGES.write(folder.messages(context.host(), attempt, os.getpid()), record)
+        warnings, host = () if name else tuple(_warnings), context.host()
+        record = Messages(who, attempt, time.time(), run, warnings, crash, host)
+        MESSAGES.write(folder.messages(host, attempt, name or os.getpid()), record)

@@ -1,6 +1,7 @@
 """Asking how jobs are doing, with or without accounting, and cancelling them."""
 
 import re
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -66,6 +67,24 @@ class JobRow(NamedTuple):
     @property
     def parent(self) -> str:
         return re.split(r"[_+]", self.id)[0]
+
+
+class Users(NamedTuple):
+    name: str | None
+    """One user, or None for all whose jobs Slurm shows to the caller."""
+
+    @property
+    def for_squeue(self) -> list[str]:
+        return [f"--user={self.name}"] if self.name else []
+
+    def for_sacct(self, since: float) -> list[str]:
+        start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(since))
+        return [f"--starttime={start}", f"--user={self.name}" if self.name else "--allusers"]
+
+
+class Origin(NamedTuple):
+    user: str
+    folder: str
 
 
 def state_of_all(states: Iterable[str]) -> str:
@@ -153,9 +172,17 @@ def accounted(job_ids: Iterable[str]) -> dict[str, JobRow]:
     return _sacct("-j", parents) if parents else {}
 
 
-def recent(days: int) -> dict[str, JobRow]:
-    """Return the user's jobs of the last `days` days, from accounting."""
-    return _sacct(f"--starttime=now-{days}days")
+def of_users(users: Users, since: float) -> tuple[dict[str, JobRow], dict[str, JobRow]]:
+    """Return these users' jobs in the queue, and those in accounting since that time."""
+    return _squeue(*users.for_squeue) or {}, _sacct(*users.for_sacct(since))
+
+
+def origins(users: Users, since: float) -> dict[str, Origin]:
+    """Return who submitted each of those jobs, and where."""
+    fields = "JobArrayID:|,UserName:|,WorkDir:"
+    rows = table(3, "sacct", "-nPX", "-o", "JobID,User,WorkDir", *users.for_sacct(since)) or []
+    rows += table(3, "squeue", *users.for_squeue, "-a", "-r", "-h", "-t", "all", "-O", fields) or []
+    return {job_id: Origin(user, folder) for job_id, user, folder in rows}
 
 
 def combined(listed: Iterable[JobRow], accounted: Iterable[JobRow]) -> list[JobRow]:

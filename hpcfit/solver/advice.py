@@ -31,7 +31,7 @@ def notes(plan: Plan) -> tuple[Note, ...]:
         _time,
         training.duration_notes,
         training.feeding_notes,
-        training.precision_notes,
+        _hangs,
         _node,
     )
     found = [note for source in sources for note in source(plan)]
@@ -168,11 +168,17 @@ def _time(plan: Plan) -> Iterator[Note]:
     yield Note("requeue", "info", text)
 
 
+def _hangs(plan: Plan) -> Iterator[Note]:
+    job = plan.job
+    if not job.monitor and (job.hang_timeout or job.on_hang != "report"):
+        text = (
+            "With `monitor: false` no hang is noticed, so `hang_timeout` and `on_hang` do nothing."
+        )
+        yield Note("hangs-unwatched", "warning", text)
+
+
 def _node(plan: Plan) -> Iterator[Note]:
     node = plan.node
-    if node.avx512:
-        text = "This CPU has AVX-512: use builds that take advantage of it. `hpcfit doctor` checks."
-        yield Note("avx512", "info", text)
     if node.unconfirmed:
         text = f"Unconfirmed: {', '.join(node.unconfirmed)}. `hpcfit detect` on the cluster tells."
         yield Note("unconfirmed", "info", text)

@@ -44,6 +44,7 @@ def slurm_request(
         "exclusive": site.whole_nodes,
         "output": name.replace("%", "%%") + ("-%A_%a.out" if is_array else "-%j.out"),
         "open-mode": "append",
+        "requeue": job.on_hang == "requeue" and not shape.packing,
         **_requeue(schedule.warning),
     }
     own = site.sbatch | job.sbatch

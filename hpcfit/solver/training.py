@@ -1,7 +1,6 @@
 """Time and batch arithmetic, and what measurements say about feeding a GPU."""
 
 import math
-import re
 from collections.abc import Iterator
 
 from hpcfit.core.errors import InputError
@@ -12,8 +11,6 @@ from hpcfit.core.words import count
 from hpcfit.model.job import Job
 from hpcfit.model.plan import Plan, Timing
 
-_BF16 = r"a\d{1,4}g?|a\d+x|l\d{1,2}s?|g?[hb]\d{2,3}|mi[1-9]\d\d[ax]?|rtx[3-5]0[5-9]0|ada|blackwell"
-_FP16 = r"v100s?|t4|rtx(20\d\d|[4-68]000)|titanrtx|titanv"
 # A slowdown below this factor is within the noise of a measurement.
 _SLOWER = 1.05
 
@@ -93,25 +90,3 @@ def feeding_notes(plan: Plan) -> Iterator[Note]:
         yield Note("preload-helps", "info", f"{share}. {advice}")
     else:
         yield Note("preload-useless", "info", f"{share}, but the workers hide that.")
-
-
-def mixed_precision(gpu_model: str) -> str | None:
-    """Return "bf16" from Ampere and MI100 on, "fp16" for Volta and Turing, and otherwise None."""
-    text = re.sub(r"(rtx|titan)[\s_-]+(?=\d|rtx|v\b)", r"\1", gpu_model.lower())
-    words = re.split(r"[^a-z0-9]+", text)
-    for name, pattern in (("bf16", _BF16), ("fp16", _FP16)):
-        if any(re.fullmatch(pattern, word) for word in words):
-            return name
-    return None
-
-
-def precision_notes(plan: Plan) -> Iterator[Note]:
-    model = plan.node.gpu_model or ""
-    if plan.gpus_per_node and (precision := mixed_precision(model)):
-        scaler = " with a GradScaler" if precision == "fp16" else ""
-        yield Note(
-            "mixed-precision",
-            "info",
-            f"On {model}, use {precision} autocast{scaler}. Once the GPU is fed, try channels_last "
-            "for convolutions, and torch.compile for long runs with fixed shapes.",
-        )

@@ -189,23 +189,13 @@ def test_time_and_batch_arithmetic():
     assert plan(nodes=2, training=training).training.steps_per_epoch == 5312
 
 
-@pytest.mark.parametrize(
-    ("model", "precision"),
-    [
-        ("NVIDIA A100-SXM4-40GB", "bf16"),
-        ("gh200", "bf16"),
-        ("nvidia_l40s", "bf16"),
-        ("MI250X", "bf16"),
-        ("rtx_3090", "bf16"),
-        ("RTX 6000 Ada", "bf16"),
-        ("Tesla V100", "fp16"),
-        ("Quadro RTX 5000", "fp16"),
-        ("rtx8000", "fp16"),
-        ("GTX-1080ti", None),
-    ],
-)
-def test_mixed_precision(model, precision):
-    advice = [
-        note.message for note in plan({"gpu_model": model}).notes if "autocast" in note.message
-    ]
-    assert [text.split("use ")[1][:4] for text in advice] == ([precision] if precision else [])
+def test_a_plain_plan_has_no_general_advice():
+    assert not {"mixed-precision", "avx512"} & set(
+        codes(plan({"gpu_model": "h100", "avx512": True}))
+    )
+
+
+def test_hang_keys_need_the_monitor_and_make_the_job_requeueable():
+    assert "hangs-unwatched" in codes(plan(monitor=False, on_hang="stop"))
+    assert plan(on_hang="requeue").request.directives["requeue"] is True
+    assert "requeue" not in plan(on_hang="stop").request.directives

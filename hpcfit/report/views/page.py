@@ -11,7 +11,9 @@ from hpcfit.core.units import format_time
 from hpcfit.render.templates import TEMPLATES
 from hpcfit.report.ranks import RankSummary
 from hpcfit.report.summary import Report, printable
+from hpcfit.report.timing.budget import PARTS
 from hpcfit.report.views.charts import charts
+from hpcfit.report.views.lanes import lanes
 
 _MOST_HOSTS = 8
 _MOST_RANKS = 16
@@ -66,10 +68,14 @@ def as_html(report: Report) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     maps, more_hosts = _core_maps(report)
+    rank_lanes, more_lanes = lanes(report)
     return environment.get_template("report.html.j2").render(
         report=report,
         command=shlex.join(report.job.plan.command) if report.job.plan else "",
         charts=charts(report.chosen),
+        parts=PARTS,
+        lanes=rank_lanes,
+        more_lanes=more_lanes,
         maps=maps,
         more_hosts=more_hosts,
         format_time=format_time,

@@ -5,10 +5,23 @@ from click import style
 from hpcfit.core.notes import Note
 from hpcfit.core.units import format_time
 from hpcfit.render.terminal import row
+from hpcfit.report.errors.cause import Cause
 from hpcfit.report.summary import Report, printable
+from hpcfit.report.timing.budget import PARTS, Budget
 
 _LABEL = 11
 _MOST_RUNS = 16
+_BAR_WIDTH = 46
+_MARKS = {
+    "start": ("s", "cyan"),
+    "compute": ("#", "green"),
+    "data_wait": ("w", "yellow"),
+    "validation": ("v", "blue"),
+    "checkpoint": ("c", "magenta"),
+    "hung": ("!", "red"),
+    "end": ("e", "cyan"),
+    "other": (".", None),
+}
 
 
 def _row(label: str, text: str, colour: str | None = None) -> str:
@@ -29,21 +42,59 @@ def _runs(report: Report) -> list[str]:
     for run in runs[:_MOST_RUNS]:
         step, wait = run["step_seconds"], run["data_wait_share"]
         figures = (format_time(step) if step else "-", "-" if wait is None else f"{wait:.0%}")
-        rows.append((run["index"], run["state"], run["verdict"], f"{run['steps']:,}", *figures))
+        rows.append(
+            (run["index"], run["state"], run["verdict"] or "-", f"{run['steps']:,}", *figures)
+        )
     lines = ["{:>4}  {:<13}{:<15}{:>8}{:>10}{:>11}".format(*each) for each in rows]
     if len(runs) > _MOST_RUNS:
         lines.append(f"… and {len(runs) - _MOST_RUNS:,} more; --json has them all")
     return [" " * (_LABEL - 1) + line for line in lines]
 
 
+def _bar(budget: Budget) -> str:
+    """Draw each part with its own character, so that the bar can be read without colours."""
+    bar, drawn, passed = "", 0, 0.0
+    for part, (mark, colour) in _MARKS.items():
+        passed += budget.share(part)
+        width = round(_BAR_WIDTH * passed) - drawn
+        bar, drawn = bar + style(mark * width, fg=colour), drawn + width
+    return f"[{bar}]"
+
+
+def _time(report: Report) -> list[str]:
+    budget = report.budget
+    if not budget.elapsed:
+        return []
+    lines = [_row("Time", report.time_summary)]
+    if report.verdict:
+        lines.append(" " * _LABEL + _bar(budget))
+        lines += (
+            f"{'':{_LABEL}} {style(mark, fg=colour)} {PARTS[part]:<12}"
+            f"{budget.share(part):>4.0%}  {format_time(budget.parts[part])}"
+            for part, (mark, colour) in _MARKS.items()
+            if budget.parts[part]
+        )
+    return lines
+
+
+def _failure(cause: Cause) -> list[str]:
+    lines = [_row("Failed", cause.text, "red")]
+    lines += [_row("", cause.detail)] if cause.detail else []
+    return lines + ([_row("Fix", cause.fix)] if cause.fix else [])
+
+
 def as_text(report: Report) -> str:
-    verdict, cause = report.chosen.verdict, report.cause
-    colour = {"fed": "green", "too-short": None, "unmeasured": None}.get(verdict, "red")
+    verdict, cause = report.verdict, report.cause
+    colour = {"fed": "green", "too-short": None, "unmeasured": None}.get(verdict or "", "red")
+    judged = (
+        _row("Verdict", f"{verdict}. {report.headline}", colour) if verdict else report.headline
+    )
     settings = [" " * _LABEL + line for line in report.job_yaml.splitlines()]
     blocks = [
         [style(printable(report.title), bold=True)],
-        [_row("Failed", cause.text, "red"), _row("Fix", cause.fix)] if cause else [],
-        [_row("Verdict", f"{verdict}. {report.headline}", colour)],
+        _time(report),
+        _failure(cause) if cause else [],
+        [judged] if verdict or not cause else [],
         [_row(label, text) for label, text in report.evidence],
         _runs(report),
         [_row("Advice", advice.message) for advice in report.advice],

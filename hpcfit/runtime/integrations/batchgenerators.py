@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from multiprocessing import current_process
+from numbers import Integral
 from types import ModuleType
 from typing import Any
 
@@ -37,6 +38,8 @@ class AugmenterLoader(Loader):
         sharded = not getattr(generator, "infinite", False)
         name = type(generator).__name__[:100]
         self.traits = LoaderTraits("batchgenerators", name, sharded, False, workers, True, None)
+        size = getattr(generator, "batch_size", None)
+        self.batch_size = int(size) if isinstance(size, Integral) else None
         families = (each.__module__.partition(".")[0] for each in type(generator).__mro__)
         self.follows_variable = "nnunetv2" in families
 

@@ -115,7 +115,7 @@ class Loader:
 
     traits: LoaderTraits
     batch_size: int | None = None
-    """This is only set for a loader whose stream has no `recipe`."""
+    """The number of samples in a batch, if the loader says so."""
     workers_set_by: Literal["override", "boost"] | None = None
     saves_worker_states = False
     """Whether the loader's checkpoints hold a state for each worker."""

@@ -8,6 +8,8 @@ from hpcfit.core.steps import Step
 from hpcfit.records.plan import JobPlan
 from hpcfit.runtime.loaders.base import BatchStream, Loader
 from hpcfit.runtime.loaders.events import Listener
+from hpcfit.runtime.loaders.learning import after_optimizer_step
+from hpcfit.runtime.monitor import phases
 
 if TYPE_CHECKING:
     from hpcfit.runtime.monitor.recorder import Recorder
@@ -22,37 +24,48 @@ class Recording(Listener):
         self.recorder: Recorder | None = None
         self.logs: weakref.WeakKeyDictionary[Loader, LoaderLog] = weakref.WeakKeyDictionary()
         os.register_at_fork(after_in_child=self._start_afresh)
+        after_optimizer_step.append(self._optimizer_stepped)
 
     def _start_afresh(self) -> None:
         self.recorder, self.logs = None, weakref.WeakKeyDictionary()
+        phases.current = None
+
+    def _optimizer_stepped(self, optimizer: object) -> None:
+        if phases.current:
+            phases.current.updated()
 
     def epoch_started(self, stream: BatchStream, seconds: float) -> None:
         if self.recorder is None:
             from hpcfit.runtime.monitor.recorder import Recorder
 
-            self.recorder = Recorder(self.plan)
+            phases.current = phases.PhaseClock()
+            self.recorder = Recorder(self.plan, phases.current)
         self.recorder.find_place()
         loader, log = stream.loader, self.logs.get(stream.loader)
         if log is None or (log.traits != loader.traits and log.source != "boost"):
             log = self.logs[loader] = self.recorder.log_for(loader, list(self.logs.values()))
+        log.batch_size = loader.batch_size
         log.add_restart(seconds)
+        self.recorder.clock.epoch_started(log, seconds)
 
     def step_ended(self, loader: Loader, step: Step) -> None:
         if log := self.logs.get(loader):
             log.add_step(step, loader.traits.workers)
 
     def batch_asked(self, stream: BatchStream) -> None:
-        if log := self.logs.get(stream.loader):
-            log.asked(stream)
+        if self.recorder and (log := self.logs.get(stream.loader)):
+            self.recorder.clock.asked(log, log.asked(stream))
 
     def batch_received(self, stream: BatchStream, wait: float) -> None:
-        if log := self.logs.get(stream.loader):
+        if self.recorder and (log := self.logs.get(stream.loader)):
+            self.recorder.clock.received(wait)
             log.received(wait)
             if not stream.batches:
                 log.add_restart(wait)
 
     def epoch_ended(self, stream: BatchStream, seconds: float) -> None:
-        if log := self.logs.get(stream.loader):
+        if self.recorder and (log := self.logs.get(stream.loader)):
+            self.recorder.clock.epoch_ended()
             log.add_restart(seconds)
 
     def batch_failed(self, stream: BatchStream, error: BaseException) -> None:

@@ -3,12 +3,14 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 
 from hpcfit.core.notes import say
 from hpcfit.core.watchdog import close_inherited_files
 from hpcfit.records import variables
-from hpcfit.runtime.context import host, job_plan
+from hpcfit.runtime.context import host, job_folder, job_plan
+from hpcfit.runtime.monitor.saving import location
 from hpcfit.runtime.requeue.preemption import GraceNotice
 
 _ENDING = {signal.SIGTERM, signal.SIGHUP}
@@ -24,11 +26,25 @@ def main() -> int:
         lack = "its Python has no psutil" if folder else "the job has no folder in /dev/shm"
         say(f"{host()} is not monitored, since {lack}; data waits are still recorded")
         return 0
-    close_inherited_files()
+    # `hpcfit run` ends the monitor itself, so nothing waits for this copy of stderr.
+    stderr = os.dup(2) if plan.local else -1
+    close_inherited_files(keep=stderr)
+    from hpcfit.runtime.monitor.hangs.actions import append_to_first
     from hpcfit.runtime.monitor.node import NodeWatch
     from hpcfit.runtime.monitor.processes import JobProcesses
 
-    watch, notice = NodeWatch(plan, JobProcesses(folder)), GraceNotice()
+    job, notice = JobProcesses(folder), GraceNotice()
+
+    def log(text: str) -> None:
+        if plan.local:
+            with suppress(OSError):
+                os.write(stderr, text.encode(errors="replace"))
+        else:
+            # Go through a task if one is left, since only one host should write to the log.
+            tasks = [f"/proc/{top.pid}/fd/2" for top in job.tops.values() if top.is_running()]
+            append_to_first([*tasks, job_folder().log(location().element)], text)
+
+    watch = NodeWatch(plan, job, log)
     while watch.job.alive():
         watch.tick(time.perf_counter())
         received = signal.sigtimedwait(_ENDING | _SURVIVED, _POLL_SECONDS)

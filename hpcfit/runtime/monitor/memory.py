@@ -29,7 +29,7 @@ class History(NamedTuple):
 class MemorySampler:
     def __init__(self, job: JobProcesses) -> None:
         self.job = job
-        self.latest = {"peak_memory_bytes": 0, "peak_shared_bytes": 0}
+        self.latest = {"peak_memory_bytes": 0, "peak_shared_bytes": 0, "peak_trainer_bytes": 0}
         self.unreported: dict[str, int] = {}
         self.met: dict[psutil.Process, float] = {}
         self.workers: dict[psutil.Process, History] = {}
@@ -37,7 +37,7 @@ class MemorySampler:
         self.shm_size = self.worker_bytes = self.process_bytes = 0
 
     def sample(self, now: float) -> None:
-        memory = shared = 0
+        memory = shared = trainer = 0
         met, workers = {}, {}
         for process, _, worker in self.job.members.values():
             sizes = proc.process_memory(process.pid)
@@ -49,11 +49,12 @@ class MemorySampler:
             if worker:
                 self.worker_bytes = max(self.worker_bytes, private)
             else:
-                self.process_bytes = max(self.process_bytes, sizes.get("Anonymous", private))
+                trainer = max(trainer, sizes.get("Anonymous", private))
             if worker and sizes and now - met[process] >= _SETTLING_SECONDS:
                 workers[process] = self._follow(self.workers.get(process), private, now)
         self.met, self.workers = met, workers
-        self.latest = {"peak_memory_bytes": memory, "peak_shared_bytes": shared}
+        self.process_bytes = max(self.process_bytes, trainer)
+        self.latest = dict(zip(self.latest, (memory, shared, trainer), strict=True))
         self.unreported = self._peaks()
 
     def _follow(self, history: History | None, size: int, now: float) -> History:

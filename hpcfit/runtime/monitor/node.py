@@ -12,6 +12,7 @@ from hpcfit.records.timeline import GrowingTimeline, saving_period
 from hpcfit.runtime.boost import decode
 from hpcfit.runtime.monitor.cpu import CpuSampler
 from hpcfit.runtime.monitor.gpus import GpuSampler
+from hpcfit.runtime.monitor.hangs.watch import HangWatch
 from hpcfit.runtime.monitor.hooks import hook_records
 from hpcfit.runtime.monitor.memory import MemorySampler, OomKills
 from hpcfit.runtime.monitor.processes import JobProcesses
@@ -45,8 +46,10 @@ class Sampling:
 
 
 class NodeWatch:
-    def __init__(self, plan: JobPlan, job: JobProcesses) -> None:
-        self.job = job
+    def __init__(self, plan: JobPlan, job: JobProcesses, log: Callable[[str], None]) -> None:
+        self.job, self.hangs = job, HangWatch(plan, job, log)
+        # tune stops a training's workers on purpose, and has a deadline of its own.
+        self.hang_sampling = None if plan.tuning else Sampling(self.hangs.tick, 0.9)
         self.store = job.folder if "decode" in plan.boost else None
         self.decoded: DecodeRecord | None = None
         self.hooks: tuple[HookRecord, ...] = ()
@@ -76,6 +79,8 @@ class NodeWatch:
         if self.oom.rose() or now >= self.save_due:
             self.save_due = now + saving_period(now - self.started)
             self._save(now, ended=False)
+        if self.hang_sampling:
+            self.hang_sampling.tick(now)
 
     def end(self, now: float) -> None:
         self.oom.rose()
@@ -85,6 +90,7 @@ class NodeWatch:
             self.cpu.sample(now)
             self._add_point(now)
         self._save(now, ended=True)
+        self.hangs.end(now)
 
     def _read_node_folder(self) -> None:
         """Read the hook and decode counts.
@@ -123,6 +129,7 @@ class NodeWatch:
             process_bytes=self.memory.process_bytes,
             decode=self.decoded,
             hooks=self.hooks,
+            lone_work=tuple(self.hangs.lone_work.values()),
         )
         with suppress(OSError):  # The disk may have room again next time.
             NODE.write(record_path("node"), record)

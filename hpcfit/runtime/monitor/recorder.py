@@ -24,6 +24,8 @@ from hpcfit.records.timeline import saving_period
 from hpcfit.runtime import context
 from hpcfit.runtime.loaders.base import Loader
 from hpcfit.runtime.loaders.workers import workers_source
+from hpcfit.runtime.monitor import progress
+from hpcfit.runtime.monitor.phases import PhaseClock
 from hpcfit.runtime.monitor.saving import location, record_path, unix_time
 from hpcfit.runtime.monitor.steps import LoaderLog
 
@@ -35,8 +37,8 @@ _LAST_SAVE_SECONDS = 2.0
 class Recorder:
     """One process's record."""
 
-    def __init__(self, plan: JobPlan) -> None:
-        self.plan = plan
+    def __init__(self, plan: JobPlan, clock: PhaseClock) -> None:
+        self.plan, self.clock = plan, clock
         self.loaders: list[LoaderLog] = []
         self.error = ""
         self.name = ""
@@ -63,6 +65,7 @@ class Recorder:
             self.cpus, self.cores = cpus, usable_cores()
         if group := process_group():
             self.rank = group.get_rank()  # Ranks that a program started itself may have no RANK.
+        progress.announce(self.rank)
 
     def _device(self) -> str | None:
         """Return the GPU that holds the rank's tensors, or the planned GPU until it has any."""
@@ -83,7 +86,8 @@ class Recorder:
     def _keep_saving(self) -> None:
         started, warned, ended = perf_counter(), False, False
         while not ended:
-            ended = self.ending.wait(saving_period(perf_counter() - started))
+            progress.expect_to_run_within(period := saving_period(perf_counter() - started))
+            ended = self.ending.wait(period)
             try:
                 self._save()
             except Exception as error:
@@ -106,6 +110,7 @@ class Recorder:
             error=self.error,
             loaders=tuple(log.record(now) for log in list(self.loaders)),
             uses_cache="hpcfit.caching.api" in sys.modules,
+            phases=self.clock.record(now),
         )
         RANK.write(record_path(self.name), record)
 

@@ -51,6 +51,9 @@ class LoaderLog:
         self.traits, self.source, self.workers = traits, source, traits.workers
         self.totals = StepTotals(traits.sequential)
         self.first_workers = traits.workers
+        self.batch_size: int | None = None
+        self.learns = False
+        """Whether an optimizer step has followed one of its batches."""
         self.warming = WARM_UP_STEPS
         self.restart = self.first = self.last = 0.0
         self.waiting_since: float | None = None
@@ -74,10 +77,12 @@ class LoaderLog:
         if not self.warming:
             self.restart += seconds
 
-    def asked(self, stream: BatchStream) -> None:
+    def asked(self, stream: BatchStream) -> float:
+        """Begin a wait, and return the time."""
         self.until_sample -= 1
         self.sample = self._begin_sample(stream) if self.until_sample <= 0 else None
-        self.waiting_since = perf_counter()
+        self.waiting_since = now = perf_counter()
+        return now
 
     def received(self, wait: float) -> None:
         self.waiting_since = None
@@ -127,6 +132,7 @@ class LoaderLog:
             learning_steps=totals.learning_steps,
             workers_source=self.source,
             kind=traits.kind,
+            batch_size=self.batch_size,
         )
 
     def _add_point(self, moment: float, totals: StepTotals, workers: int) -> None:

@@ -106,6 +106,7 @@ class Run:
         try:
             os.makedirs(self.results, exist_ok=True)
             Path(self.folder.run_began(self.index)).unlink(missing_ok=True)
+            Path(self.folder.run_restarts(self.index)).unlink(missing_ok=True)
             self.saved_file.unlink(missing_ok=True)
             self.warned_file.unlink(missing_ok=True)
             with open(self.log, "ab") as log:
@@ -152,6 +153,10 @@ class Run:
 
     def found_gpu_taken(self) -> bool:
         return bool(self.exit_code() and _GPU_TAKEN.search(tail(self.log, 100)))
+
+    def is_to_restart(self) -> bool:
+        """Return whether the monitor has killed the run for hanging, under `on_hang: requeue`."""
+        return os.path.exists(self.folder.run_restarts(self.index))
 
     def withdraw(self) -> None:
         """Kill the run and delete its status, so that it counts as not yet started."""

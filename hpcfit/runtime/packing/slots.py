@@ -91,6 +91,11 @@ class Slots:
             run.withdraw()
             self.waiting.appendleft(run.index)
             return
+        if run.is_to_restart() and not self.signalled_at:
+            self.statuses[run.index] = run.finish(interrupted=True, restarts=False)
+            self.begun.add(run.index)
+            self.waiting.append(run.index)
+            return
         self.statuses[run.index] = run.finish(self.signalled_at is not None, self.restarts)
         self.progressed |= self.state(run.index) != "interrupted"
 

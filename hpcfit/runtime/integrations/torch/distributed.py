@@ -3,8 +3,10 @@
 from types import ModuleType
 from typing import Any
 
+from hpcfit.runtime import messages
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
+from hpcfit.runtime.monitor import progress
 from hpcfit.runtime.placement import groups, nesting
 
 
@@ -17,6 +19,8 @@ def watch_group(c10d: ModuleType, hook: InstalledHook) -> None:
         result = initialise(*args, **kwargs)
         try:
             groups.after_joining(plan, c10d.get_rank(), c10d.get_world_size())
+            if plan.monitor:
+                progress.announce(c10d.get_rank())
         except Exception as error:
             hook.failed(error)
         return result
@@ -31,3 +35,18 @@ def watch_launcher(module: ModuleType, hook: InstalledHook) -> None:
     def launch_agent(*args: Any, **kwargs: Any) -> Any:
         nesting.check_new_launcher()
         return launch(*args, **kwargs)
+
+
+def note_failed_ranks(errors: ModuleType, hook: InstalledHook) -> None:
+    """Record the ranks that torchrun has seen fail. One that dies of a signal cannot do so."""
+    make = errors.ChildFailedError.__init__
+
+    @replacing(errors.ChildFailedError, "__init__")
+    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
+        make(self, *args, **kwargs)
+        try:
+            for rank, failure in self.failures.items():
+                code = failure.exitcode
+                messages.note_exit(rank, failure.pid, 128 - code if code < 0 else code)
+        except Exception as error:
+            hook.failed(error)

@@ -37,6 +37,8 @@ class TorchLoader(Loader):
     def refresh(self, target: Any) -> None:
         sampler = target.sampler if target.batch_sampler is None else target.batch_sampler
         # Frameworks wrap a sampler to repeat or shard it.
+        sizes = (getattr(each, "batch_size", None) for each in (target, sampler))
+        self.batch_size = next((size for size in sizes if type(size) is int), None)
         for name in ("batch_sampler", "sampler", "batch_sampler", "sampler"):
             sampler = getattr(sampler, name, sampler)
         ordered = isinstance(sampler, _data().SequentialSampler)

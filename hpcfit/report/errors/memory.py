@@ -9,7 +9,7 @@ _SIGNS = {
         r"killed by signal: Bus error|bus error encountered in worker"
         r"|unable to (?:write to file|allocate shared memory\(shm\) for file) </torch_"
     ),
-    "gpu-out-of-memory": r"(?:CUDA|HIP) out of memory",
+    "gpu-out-of-memory": r"(?:CUDA|HIP)(?: error:)? out of memory",
     "killed": r"killed by signal: Killed|Signal 9 \(SIGKILL\) received|task \d+: Killed",
 }
 

@@ -1,0 +1,1 @@
+"""Why a job failed, and the errors whose fixes are known."""

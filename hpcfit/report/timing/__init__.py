@@ -1,0 +1,1 @@
+"""Where a job's time went: its parts, its hangs and its attempts."""
