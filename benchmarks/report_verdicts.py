@@ -43,7 +43,7 @@ def demonstrate(name: str, verdict: str, job: dict[str, Any], arguments: str) ->
     _, report = run(job, arguments)
     lines = yaml.safe_load(report["job_yaml"]) or {}
     print(f"\n{name}: {report['verdict']}; advised {lines}")
-    target(f"the verdict is {verdict}", report["verdict"] == verdict, least=1)
+    target(f"the verdict is {verdict}", report["step_verdict"] == verdict, least=1)
     if not lines:
         return
     variants = {

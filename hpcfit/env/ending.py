@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from hpcfit.records.status import JobStatus
 from hpcfit.runtime import context
-from hpcfit.runtime.ending import final_status, job_facts, record
+from hpcfit.runtime.ending import final_status, job_facts, record, unlogged_hangs
+from hpcfit.runtime.monitor.hangs.actions import append_to_first
 
 
 def _status(job_id: str | None, cut_short: bool) -> JobStatus | None:
@@ -28,5 +29,6 @@ def record_ending(job_id: str | None, cut_short: bool, *, failed: bool) -> None:
         status = status._replace(exit_code=1, exit_code_unknown=None)
     with suppress(OSError):
         record(status)
+        append_to_first([context.job_folder().log()], unlogged_hangs(status))
         if status:
             os.rmdir(context.job_folder().run_dir(0))  # This removes only an empty folder.

@@ -1,16 +1,23 @@
 """What a node's monitor records when a training stops making progress."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from hpcfit.core.cpulist import format_cpus
+from hpcfit.core.units import format_time
 from hpcfit.core.words import count
 from hpcfit.records.formats import Format
-from hpcfit.records.measurements import Location
 from hpcfit.records.plan import HangAction
 
 _MOST_COUNTS = 6
+_LARGE_SHARE = 0.2
+_NEXT = {
+    None: "The job is ending.",
+    "report": "It is left running; `on_hang: stop` would end it.",
+    "stop": "It is stopped.",
+    "requeue": "It is started again.",
+}
 
 
 class Frame(NamedTuple):
@@ -64,6 +71,8 @@ class Stall(NamedTuple):
     attempt: int
     element: int | None
     run: int | None
+    started: float
+    """When the job or the run began on this node."""
     since: float
     until: float
     timeout: float
@@ -76,8 +85,10 @@ class Stall(NamedTuple):
     recovered: bool = False
 
     @property
-    def location(self) -> Location:
-        return Location(self.host, self.attempt, self.element)
+    def is_long(self) -> bool:
+        """Whether it counts as a hang if the job fails or is ended before the timeout."""
+        least = min(self.timeout / 2, _LARGE_SHARE * (self.until - self.started))
+        return self.until - self.since >= least
 
 
 STALL = Format(Stall, version=1)
@@ -118,3 +129,24 @@ def step_counts(steps: Iterable[RankSteps]) -> str:
     if len(parts) > _MOST_COUNTS:
         parts[_MOST_COUNTS - 1 : -1] = ["…"]
     return ", ".join(parts).capitalize() + "."
+
+
+def _lines(stall: Stall) -> Iterator[str]:
+    who = "no rank has made" if stall.run is None else f"run {stall.run} has made no"
+    idle = f"{who} progress for {format_time(stall.until - stall.since)}"
+    yield f"hpcfit: warning: {stall.host}: {idle}. {step_counts(stall.steps)} {_NEXT[stall.action]}"
+    for stack in stall.stacks:
+        lock = f", waiting for {stack.waits_for}" if stack.waits_for else ""
+        yield f"hpcfit: the stack of {stack.who} on {stall.host}{lock}, innermost call last:"
+        for frame in reversed(stack.frames):
+            source = (
+                f": {stack.own_source}" if frame == stack.own_frame and stack.own_source else ""
+            )
+            yield f"    {frame.text}{source}"
+    if stall.unread:
+        yield f"hpcfit: some stacks cannot be read: {stall.unread}"
+
+
+def describe(stall: Stall) -> str:
+    """Return the lines for the job's log."""
+    return "".join(f"{line}\n" for line in _lines(stall))

@@ -27,6 +27,7 @@ from hpcfit.solver.memory import worker_memory
 _MARGIN = 1.3
 # This factor leaves room for what an average hides: validation, checkpoints and the file cache.
 _RESERVE = 1.5
+_EXCLUSIVE = "sbatch: {exclusive: true}"
 
 
 class Advice(NamedTuple):
@@ -53,7 +54,14 @@ def advise(job: JobRecords, diagnosis: Diagnosis, *, failed: bool) -> list[Advic
         case "input-io":
             return _feed(job, diagnosis, list(_feed_io(job, plan, diagnosis)))
         case "input-cpu":
-            return _feed(job, diagnosis, list(_feed_cpu(job, plan, diagnosis)))
+            found = _feed(job, diagnosis, list(_feed_cpu(job, plan, diagnosis)))
+            return [_without_more_gpus(plan, each) for each in found]
+
+
+def _without_more_gpus(plan: JobPlan, advice: Advice) -> Advice:
+    """Keep `exclusive` only if the job has all of a node's GPUs, since it would be given them."""
+    has_all = plan.node_gpus and plan.node_gpus == plan.held_gpus
+    return advice if has_all or _EXCLUSIVE not in advice.lines else advice._replace(lines=())
 
 
 def _feed(job: JobRecords, diagnosis: Diagnosis, advice: list[Advice]) -> list[Advice]:
@@ -194,9 +202,7 @@ def _feed_cpu(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator[
         yield _fewer_workers(plan, rank, rank.cores)
     if node and node.has_neighbour and not node.saturated:
         own = "Before changing the pipeline, run the job where it has its cores to itself."
-        # A job that is given a whole node is also given, and charged for, all of its GPUs.
-        is_free = plan.node_gpus == (plan.held_gpus or 0) and not (plan.local or plan.whole_nodes)
-        lines = ("sbatch: {exclusive: true}",) if is_free and plan.node_gpus else ()
+        lines = () if plan.local or plan.whole_nodes else (_EXCLUSIVE,)
         yield Advice(own, lines)
         return
     if rank and stats:

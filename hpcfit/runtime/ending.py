@@ -11,7 +11,8 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-from hpcfit.records.status import STATUS, JobStatus
+from hpcfit.records.stalls import STALL, describe
+from hpcfit.records.status import RUN_STATUS, STATUS, JobStatus
 from hpcfit.runtime import context
 
 # All tries together fit well within Slurm's usual 30 s between SIGTERM and SIGKILL.
@@ -95,6 +96,20 @@ def record(status: JobStatus | None, element: str | None = None) -> None:
         STATUS.write(context.job_folder().status(element), status)
 
 
+def unlogged_hangs(status: JobStatus | None) -> str:
+    """Return the stacks of the hangs that a bad ending has cut short before their timeout."""
+    if status is None or status.state in ("COMPLETED", "ENDED"):
+        return ""
+    folder, text = context.job_folder(), ""
+    here = context.number("SLURM_RESTART_COUNT") or 0, context.number("SLURM_ARRAY_TASK_ID")
+    for stall in filter(None, map(STALL.read, folder.stall_files())):
+        run = None if stall.run is None else RUN_STATUS.read(folder.run_status(stall.run))
+        is_open = not stall.action and not (run and run.state == "succeeded")
+        if (stall.attempt, stall.element) == here and is_open and stall.is_long:
+            text += describe(stall)
+    return text
+
+
 def main() -> None:
     """The arguments are the script's exit code and the job's id, such as 12 or 12_3."""
     exit_code, name = int(sys.argv[1]), sys.argv[2]
@@ -103,4 +118,7 @@ def main() -> None:
     if exit_code and facts and facts.preempted and facts.goes_on and plan and plan.requeuing.is_on:
         facts = facts._replace(requeued=_scontrol("requeue", name, seconds=60) is not None)
     status = final_status(facts, exit_code) if facts else JobStatus(exit_code)
-    record(status, name.partition("_")[2] or None)
+    record(status, element := name.partition("_")[2] or None)
+    if stacks := unlogged_hangs(status):
+        with suppress(OSError), open(context.job_folder().log(element), "ab") as log:
+            log.write(stacks.encode(errors="replace"))

@@ -83,7 +83,7 @@ def assert_fitted(label, hosts, each):
 
 def assert_reported(job, hosts, ranks):
     found = report(job)
-    assert (found["state"], found["verdict"] != "too-short") == ("COMPLETED", True), found
+    assert found["state"] == "COMPLETED" and found["step_verdict"] not in (None, "too-short"), found
     assert not {"monitor-missing", "damaged-records"} & {note["code"] for note in found["notes"]}
     names = [name.split(".") for name in os.listdir(f"hpcfit-jobs/{job}/records")]
     assert {name[0] for name in names} == {"node", *(f"rank-{rank}" for rank in range(ranks))}

@@ -79,7 +79,7 @@ def test_yolo_trains_without_a_launcher(data):
     assert "useless" not in done.stderr
     assert list(Path("hpcfit-jobs").glob("*/run-0/train/weights/last.pt"))
     assert list(Path("hpcfit-jobs").glob("*/written-to-data/labels/train.cache"))
-    assert re.search(r"Steps +3\d of", hpcfit("report").stdout)
+    assert re.search(r"Steps +3\d steps", hpcfit("report").stdout)
 
 
 def test_trl_starts_its_own_ranks():

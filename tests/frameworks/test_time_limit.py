@@ -36,7 +36,7 @@ def test_five_nnunet_folds_finish_across_a_real_time_limit(slurm, nnunet):
         assert epochs == sorted(epochs) and set(epochs) == set("01234567")
     runs = json.loads(hpcfit("report", "--json").stdout)["runs"]
     assert [run["state"] for run in runs] == ["succeeded"] * 5
-    assert not {run["verdict"] for run in runs} & {"too-short", "unmeasured"}
+    assert not {run["verdict"] for run in runs} & {None, "too-short", "unmeasured", "hung"}
     assert Path("hpcfit-jobs", job_id, "written-to-data", "splits_final.json").exists()
 
 

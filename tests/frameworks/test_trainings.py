@@ -58,7 +58,10 @@ def report():
 def test_the_wait_is_the_loops_own_and_the_batches_are_pythons(command):
     run_plainly(command)
     plain = clock()
-    hpcfit("run", "--workers", 0 if command[0] != "python" else 1, "--", *command)
+    workers = 0 if command[0] != "python" else 1
+    # A timeout this short would take any quiet moment of a healthy training for a hang.
+    hpcfit("run", "--workers", workers, "--hang-timeout", "8s", "--on-hang", "stop", "--", *command)
+    assert not report()["hangs"]
     assert len(plain["batches"]) >= 60
     assert clock()["batches"] == plain["batches"]
     assert report()["steps"] >= 50
@@ -145,6 +148,6 @@ def test_torchdata_gets_the_planned_workers_unless_its_state_has_others(data):
 
 def test_the_report_offers_webdataset_no_cache_and_no_override(data):
     hpcfit("run", "--", "train_webdataset.py", data / "shards", 1, env={"STEP": "0.005"})
-    assert report()["verdict"] == "input-cpu"
+    assert report()["step_verdict"] == "input-cpu"
     assert "hpcfit.cache" not in str(report()["advice"])
     assert "override_workers" not in report()["job_yaml"]

@@ -57,6 +57,16 @@ def loader(wait=0.0, blocked=0.0, queued=0.0, step=0.1, seconds=600, points=4, *
     }
 
 
+def phases(start=10, seconds=580, staging=0, imports=5, points=4, **parts):
+    """A rank's time, with `parts` in seconds. The rest is compute, unless that is given too."""
+    keys = {key: parts.pop(key, None) for key in ("last_checkpoint", "peer_wait_seconds")}
+    parts.setdefault("compute", seconds - sum(parts.values()))
+    timeline = _timeline(seconds, points, {k: v / seconds for k, v in parts.items()}, {})
+    timeline["time"] = [each + start for each in timeline["time"]]
+    began = {"python_started": START + start - imports, "staging_seconds": staging}
+    return {**began, "import_seconds": imports, "timeline": timeline, "checkpoints": 4, **keys}
+
+
 def group(threads, processes=11, worker=True, **pools):
     seconds = {"process_seconds": 600 * processes, "runnable_seconds": 600 * processes * threads}
     who = {"program": "python train.py", "worker": worker, "processes": processes}
@@ -116,6 +126,11 @@ class MadeJob:
         }
         return self._write("node", {**record, **keys})
 
+    def attempt(self, attempt=0, started=0, ended=600):
+        times = {"attempt": attempt, "started": START + started, "ended": START + ended}
+        write_record(self.folder / f"attempt.{attempt}.json", times)
+        return self
+
     def report(self):
         """The JSON, once its job.yaml lines have proved to load and to make a plan."""
         result = report_json(self.folder)
@@ -128,9 +143,11 @@ def week_long_job(ranks, job_id="7"):
     job, week = MadeJob(job_id, nodes=ranks // 4, gpus_per_node=4), 7 * 86400
     usual, slow = (loader(wait, seconds=week, points=119) for wait in (0.01, 0.4))
     validation = loader(0.2, seconds=week / 30, points=119, sequential=True)
+    parts = phases(seconds=week - 10, points=119, validation=week / 30, checkpoint=week / 50)
     for rank in range(ranks):
         place = {"host": f"n{rank // 4}", "saved": START + week}
-        job.rank(slow if rank == ranks - 3 else usual, validation, rank=rank, **place)
+        own = slow if rank == ranks - 3 else usual
+        job.rank(own, validation, rank=rank, phases=parts, **place)
         if rank % 4 == 0:
             job.node(20, cpus=48, gpus=[(0.6, 0.8)] * 4, seconds=week, points=119, **place)
     return job

@@ -15,17 +15,18 @@ SLOW_DISK = {"wait": 0.8, "blocked": 0.95, "workers": 2}
 @pytest.mark.parametrize(
     ("code", "error", "fix"),
     [
-        ("import nothing", "ModuleNotFoundError: No module named 'nothing' (rank 0, ", "`setup`"),
+        ("import nothing", "ModuleNotFoundError: No module named 'nothing' (rank 0 on ", "`setup`"),
         ("raise OSError(24, 'Too many open files')", "OSError: [Errno 24]", "clone()"),
-        ("1 / 0", "ZeroDivisionError: division by zero", "hpcfit run"),
-        ("raise SystemExit(3)", "It ended with exit status 3", "Read the end"),
+        ("1 / 0", "ZeroDivisionError: division by zero", None),
+        ("raise SystemExit(3)", "It ended with exit status 3", None),
+        ("import os; os.kill(os.getpid(), 11)", "It was killed by SIGSEGV", None),
     ],
 )
 def test_a_failed_job_leads_with_its_exception(code, error, fix):
-    hpcfit("run", "--", write("train.py", code), expect=1)
+    assert error in hpcfit("run", "--", write("train.py", code), expect=1).stderr.splitlines()[-1]
     report = json.loads(hpcfit("report", "--json").stdout)
     assert report["error"].startswith(error)
-    assert len(report["advice"]) == 1 and fix in report["advice"][0]
+    assert [fix in each for each in report["advice"]] == [True] * bool(fix)
     assert hpcfit("report").stdout.splitlines()[2].startswith("Failed")
 
 
@@ -33,7 +34,7 @@ def test_the_log_tells_where_nothing_is_recorded():
     job = MadeJob(exit_code=1)
     lines = "[rank1]: KeyError: 'label'", "torch.distributed.elastic.errors.ChildFailedError: "
     write(job.folder / "log", "\n".join(lines))
-    assert job.report()["error"] == "KeyError: 'label'"
+    assert job.report()["error"] == "KeyError: 'label' (rank 1)"
 
 
 def test_the_largest_loss_leads():
@@ -88,7 +89,7 @@ def test_the_cache_is_only_offered_where_it_applies(steps, uses_cache, offered):
 def test_with_several_ranks_a_busy_gpu_may_be_waiting():
     job = MadeJob(gpus_per_node=2).rank(loader(0.6)).rank(loader(0.6), rank=1)
     report = job.node(gpus=[(0.99, 0.8)] * 2).report()
-    assert report["verdict"] == "input-cpu"
+    assert report["step_verdict"] == "input-cpu"
     assert "load-includes-waiting" in report["notes"]
 
 

@@ -48,7 +48,7 @@ def test_an_unwritable_page():
 def test_a_pending_job():
     write("hpcfit-jobs/5/job.sbatch", "")
     report = report_json("--html", "page.html")
-    assert (report["state"], report["verdict"], report["notes"]) == ("PENDING", "too-short", {})
+    assert (report["state"], report["verdict"], report["notes"]) == ("PENDING", None, {})
     assert "has not started" in Path("page.html").read_text()
 
 
@@ -98,7 +98,7 @@ def test_no_damage_makes_a_traceback(pattern):
     for spoilt in _spoil(record):
         if isinstance(spoilt, dict):
             path.write_text(json.dumps({**spoilt, "format_version": 1}))
-            assert "Verdict" in report_text()
+            assert report_text().startswith("Job 7")
 
 
 def test_a_later_format_is_refused():
@@ -166,5 +166,5 @@ def test_the_page_is_self_contained_and_names_stay_text():
     assert not {"img", "script", "link"}.intersection(page.tags)
     assert not {"src", "href", "onerror"} & page.attributes
     assert not re.search(r"url\(|@import", source)
-    assert page.tags.count("svg") == 6
+    assert page.tags.count("svg") == 7
     assert source.count('<i class="own">') == 12

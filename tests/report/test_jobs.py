@@ -38,7 +38,7 @@ def test_slow_storage_and_the_advice_for_it():
     body = "for _ in DataLoader(Items(80, 0.15), num_workers=2): time.sleep(0.02)"
     train(body)
     before = report_json()
-    assert before["verdict"] == "input-io" and before["data_wait_share"] > 0.5
+    assert before["step_verdict"] == "input-io" and before["data_wait_share"] > 0.5
     train(body, write("job.yaml", before["job_yaml"]))
     after = report_json()
     assert after["job"] != before["job"]
@@ -72,7 +72,7 @@ class Costly(Items):
 for _ in DataLoader(Costly(40), num_workers=1): time.sleep(0.005)
 """
     train(body)
-    assert report_json()["verdict"] == "input-cpu"
+    assert report_json()["step_verdict"] == "input-cpu"
 
 
 def test_the_pool_that_crowds_a_core_is_named():
@@ -93,7 +93,7 @@ for step, _ in enumerate(DataLoader(Products(10**6), num_workers=2)):
         break
 """
     train(body)
-    assert report_json()["verdict"] == "oversubscribed"
+    assert report_json()["step_verdict"] == "oversubscribed"
     text = " ".join(report_text().split())
     assert "2 workers of python train.py" in text and "OPENBLAS_NUM_THREADS" in text
 
@@ -141,7 +141,7 @@ torch.multiprocessing.start_processes(run, nprocs=2, start_method="fork")
     train(body, "--launcher", "none")
     assert sorted(rank["rank"] for rank in records("rank*")) == [0, 0, 1]
     report = report_json()
-    assert (report["verdict"], report["steps"]) == ("input-io", 26)
+    assert (report["step_verdict"], report["steps"]) == ("input-io", 26)
     assert report["notes"]["straggler"].startswith("Rank 1")
 
 
@@ -154,7 +154,7 @@ list(DataLoader(Crash(3), num_workers=1))
 """
     train(body, expect=1)
     report = report_json()
-    assert (report["state"], report["verdict"]) == ("FAILED", "too-short")
+    assert (report["state"], report["step_verdict"]) == ("FAILED", "too-short")
     assert "bus-error" in report["notes"]
 
 
@@ -163,7 +163,7 @@ def test_a_running_job_then_a_killed_monitor_then_a_killed_rank():
     command = [sys.executable, "-m", "hpcfit", "run", "--", write("train.py", PRELUDE + body)]
     with subprocess.Popen(command) as job:
         try:
-            eventually(lambda: records("node*") and report_json()["verdict"] == "fed")
+            eventually(lambda: records("node*") and report_json()["step_verdict"] == "fed")
             assert report_json()["state"] == "RUNNING"
             children = psutil.Process(job.pid).children(recursive=True)
             (monitor,) = (each for each in children if each.cmdline()[-1:] == ["monitor"])
@@ -176,7 +176,7 @@ def test_a_running_job_then_a_killed_monitor_then_a_killed_rank():
         finally:
             job.terminate()
     report = report_json()
-    assert (report["state"], report["verdict"]) == ("FAILED", "fed")
+    assert (report["state"], report["step_verdict"]) == ("FAILED", "fed")
     assert "killed" in report["notes"]
 
 
@@ -198,7 +198,7 @@ print("trained")
     done = train(body)
     assert done.stdout == "trained\n"
     assert done.stderr.count("No space left on device") == (disk == "full")
-    assert report_json()["verdict"] == ("fed" if disk == "full" else "too-short")  # It recovers.
+    assert report_json()["step_verdict"] == ("fed" if disk == "full" else None)  # It recovers.
 
 
 @pytest.mark.parametrize(("option", "threads"), [("--monitor", 2), ("--no-monitor", 1)])
@@ -235,6 +235,6 @@ for _ in DataLoader(Items(30, 0.05 * slow)): time.sleep(0.04)
     assert all(each["ended"] for each in nodes)
     assert all(each["gpu"].isdigit() for each in ranks) and len(ranks) == 2
     report = report_json()
-    assert (report["state"], report["verdict"]) == ("COMPLETED", "input-io")
+    assert (report["state"], report["step_verdict"]) == ("COMPLETED", "input-io")
     assert ("runs-differ" if "--runs" in shape else "straggler") in report["notes"]
     assert "monitor-missing" not in report["notes"]

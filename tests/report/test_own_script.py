@@ -22,7 +22,9 @@ assert sys.argv[1] == "sound", "no such option"
 def own_job(**keys):
     job = MadeJob(**keys)
     plan = PLAN.read(job.folder / "plan.json")
-    PLAN.write(job.folder / "plan.json", plan._replace(own_script=OwnScript((), 1, 2)))
+    PLAN.write(
+        job.folder / "plan.json", plan._replace(own_script=OwnScript((), 1, 2), node_gpus=None)
+    )
     return job
 
 
@@ -42,7 +44,7 @@ def sentences(job):
             {},
             ["from $HPCFIT_WORKERS", "with --data", "from $HPCFIT_DATA"],
         ),
-        ({"wait": 0.5, "workers": 12}, {"used": 6, "others": 6}, ["#SBATCH --exclusive"]),
+        ({"wait": 0.5, "workers": 12}, {"used": 6, "others": 6}, ["has its cores to itself"]),
         ({}, {"oom_kills": 1}, ["Raise `--mem`"]),
     ],
 )
@@ -53,7 +55,12 @@ def test_advice_is_in_the_scripts_terms(steps, node, remedies):
 
 @pytest.mark.parametrize(
     "error",
-    ["ImportError: x", "OSError: Address already in use", "FileNotFoundError: x", "KeyError: 1"],
+    [
+        "ModuleNotFoundError: No module named x",
+        "OSError: Address already in use",
+        "FileNotFoundError: x",
+        "RuntimeError: uncorrectable ECC error",
+    ],
 )
 def test_so_is_the_fix_for_a_failure(error):
     job = own_job(exit_code=1)
@@ -81,8 +88,8 @@ def test_a_crash_is_reported_although_the_script_goes_on(last):
     eventually(lambda: report_json()["state"] == "ENDED")
     found = report_json()
     if last == "crash":
-        assert found["error"].startswith("AssertionError: no such option (rank 0, ")
-        assert len(found["advice"]) == 1 and "python-crashed" not in found["notes"]
+        assert found["error"].startswith("AssertionError: no such option (rank 0 on ")
+        assert not found["advice"] and "python-crashed" not in found["notes"]
     else:
         assert found["error"] is None
         assert "after AssertionError: no such option (" in found["notes"]["python-crashed"]

@@ -33,9 +33,9 @@ POOLS = [group(12, OPENBLAS_NUM_THREADS=None, OMP_NUM_THREADS=12, OPENCV_FOR_THR
         (None, {"gpus": [(0.97, 0.8)]}, "fed"),
         (None, {"gpus": [(0.2, 0.8)], "used": 11.8}, "input-cpu"),
         (None, {"gpus": [(0.2, 0.8)], "on_disk": 6}, "input-io"),
-        (None, {"gpus": [(0.2, 0.8)], "on_disk": 6, "seconds": 20}, "too-short"),
+        (None, {"gpus": [(0.2, 0.8)], "on_disk": 6, "seconds": 20}, None),
         (None, {"used": 12, "queued": 120, "crowd": POOLS}, "oversubscribed"),
-        (None, {"used": 12}, "too-short"),
+        (None, {"used": 12}, None),
     ],
 )
 def test_verdict(steps, node, verdict):
@@ -47,7 +47,7 @@ def test_verdict(steps, node, verdict):
     report = job.report()
     assert report["verdict"] == verdict
     assert ("no-dataloader" in report["notes"]) == (steps is None)
-    assert report["advice"] or verdict == "too-short"
+    assert report["advice"] or verdict in (None, "too-short")
 
 
 def test_figures():
@@ -127,12 +127,17 @@ def test_nothing_is_given_back_on_a_whole_node():
     assert job.report()["advice"] == []
 
 
-def test_a_neighbour_is_not_blamed_on_the_job():
-    job = MadeJob(workers=40).rank(loader(0.5, blocked=0.05, queued=0.9, workers=40))
+@pytest.mark.parametrize("gpus", [2, 4])
+def test_a_neighbour_is_not_blamed_on_the_job(gpus):
+    job = MadeJob(workers=40, gpus_per_node=gpus).rank(
+        loader(0.5, blocked=0.05, queued=0.9, workers=40)
+    )
     report = job.node(used=3, queued=37, others=9, crowd=[group(1, 40)]).report()
     assert report["verdict"] == "input-cpu"
     assert "neighbour" in report["notes"]
-    assert report["job_yaml"] == "sbatch: {exclusive: true}\n"
+    assert report["job_yaml"] == "sbatch: {exclusive: true}\n" * (
+        gpus == 4
+    )  # Or it would get more.
     assert not any("cannot feed" in advice or "cheaper" in advice for advice in report["advice"])
 
 
@@ -230,9 +235,8 @@ def test_failures_in_the_log(line, code):
     (job.folder / "log").write_bytes(b"\xff\n" + line.encode() + b"\nmore\n")
     report = job.report()
     assert list(report["notes"]) == ([code] if code else [])
-    assert report["advice"] == [
-        report["notes"][code] if code else f"Read the end of {job.folder}/log."
-    ]
+    assert report["advice"] == ([report["notes"][code]] if code else [])
+    assert code or report["error_detail"] == f"The end of {job.folder}/log may say more."
 
 
 def test_a_failed_runs_log_is_read():

@@ -44,7 +44,7 @@ def test_the_wait_is_the_trainings_and_not_the_threads(loading):
 
 def test_an_unknown_loader_has_steps_and_no_waits():
     report, _, step = run("own", 0.02)
-    assert (report["verdict"], report["data_wait_share"]) == ("unmeasured", None)
+    assert (report["step_verdict"], report["data_wait_share"]) == ("unmeasured", None)
     assert report["step_seconds"] == pytest.approx(step, rel=0.3)
 
 

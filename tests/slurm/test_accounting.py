@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from getpass import getuser
 
 from support import PROBE, eventually, hpcfit, lab_node, seen, text_of, write
 
@@ -85,11 +86,17 @@ def test_the_list_has_hpcfits_jobs_and_the_users_others(slurm):
     own = hpcfit("submit", *options).stdout.strip()
     other = sbatch(slurm, "--hold", "--job-name=other", "--wrap=true")
     rows = {row["job"]: (row["name"], row["state"], row["verdict"]) for row in report("--list")}
-    assert rows[own] == ("mine", "COMPLETED", "too-short")
+    assert rows[own] == ("mine", "COMPLETED", None)
     assert rows[other] == ("other", "PENDING", None)
     lines = hpcfit("report", "--list").stdout.splitlines()
-    assert lines[0].split() == "JOB NAME SUBMITTED TIME STATE VERDICT".split()
+    assert lines[0].split() == "JOB NAME SUBMITTED TIME GPU-HOURS LOST STATE VERDICT".split()
     assert lines[-1].split()[:2] == [other, "other"]
+    os.mkdir("staff")
+    everyone = json.loads(hpcfit("report", "--list", "--user", "all", "--json", cwd="staff").stdout)
+    rows = {row["job"]: row for row in everyone}
+    assert rows[own]["gpu_hours"] > 0 and rows[own]["user"] == rows[other]["user"] == getuser()
+    assert rows[own]["seconds"] == round(report(own)["elapsed_seconds"])  # Its folder was found.
+    assert report("--list", "--user", "nobody") == report("--list", "--until", "2020-01-01") == []
 
 
 def test_watch_follows_a_job_from_the_queue_to_its_end(slurm):

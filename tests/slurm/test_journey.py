@@ -84,6 +84,6 @@ def test_from_an_old_script_to_five_fitted_folds(slurm):
     assert text_of(folder / "decoded") == "xx"  # once per attempt, for all five runs
     report = json.loads(step("report", "--json"))
     assert report["step_seconds"] >= 0.1
-    assert report["verdict"] != "too-short"
+    assert report["step_verdict"] not in (None, "too-short")
     assert "folds" in text_of("report.html")
     assert not slurm.leftovers(job_id)

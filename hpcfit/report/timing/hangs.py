@@ -10,8 +10,7 @@ from hpcfit.records.stalls import Stack, Stall, grouped, step_counts
 from hpcfit.report.folder import JobRecords
 
 _MOST_STACKS, _MOST_HOSTS = 8, 3
-# A stall that the job's end cut short before the timeout is a hang if it took this share of it.
-_LARGE_SHARE = 0.2
+_CRASHING_SECONDS = 45
 
 
 class Hang(NamedTuple):
@@ -119,9 +118,11 @@ def find_hangs(job: JobRecords) -> list[Hang]:
             else:
                 replaced = any(key[0] > attempt for key in job.attempts if key[1] == element)
                 well, running = job.state in ("COMPLETED", "ENDED"), job.state == "RUNNING"
-            over = any(each.recovered for each in together) or (well and not replaced)
-            began = job.attempts.get((attempt, element), (hang.since, 0))[0]
-            long = hang.seconds >= min(hang.first.timeout / 2, _LARGE_SHARE * (hang.until - began))
+            # Ranks also work for a moment when their hang ends in a crash.
+            ended = job.attempts.get((attempt, element), (0, hang.until))[1]
+            went_on = running or ended - hang.until > _CRASHING_SECONDS
+            over = (went_on and any(each.recovered for each in together)) or (well and not replaced)
+            long = all(each.is_long for each in together)
             certain = bool(hang.action) or (long and not over and (replaced or not running))
             if certain or (running and not replaced):
                 found.append(Hang(together, not (over or replaced), certain))

@@ -92,8 +92,8 @@ def as_text(report: Report) -> str:
     settings = [" " * _LABEL + line for line in report.job_yaml.splitlines()]
     blocks = [
         [style(printable(report.title), bold=True)],
-        _time(report),
         _failure(cause) if cause else [],
+        _time(report),
         [judged] if verdict or not cause else [],
         [_row(label, text) for label, text in report.evidence],
         _runs(report),

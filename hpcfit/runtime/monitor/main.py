@@ -26,8 +26,9 @@ def main() -> int:
         lack = "its Python has no psutil" if folder else "the job has no folder in /dev/shm"
         say(f"{host()} is not monitored, since {lack}; data waits are still recorded")
         return 0
-    # `hpcfit run` ends the monitor itself, so nothing waits for this copy of stderr.
-    stderr = os.dup(2) if plan.local else -1
+    # srun waits until every holder has closed its stderr, but not for one that only keeps its path.
+    # `hpcfit run` ends the monitor itself.
+    stderr = os.dup(2) if plan.local else os.open("/proc/self/fd/2", os.O_PATH)
     close_inherited_files(keep=stderr)
     from hpcfit.runtime.monitor.hangs.actions import append_to_first
     from hpcfit.runtime.monitor.node import NodeWatch
@@ -40,9 +41,7 @@ def main() -> int:
             with suppress(OSError):
                 os.write(stderr, text.encode(errors="replace"))
         else:
-            # Go through a task if one is left, since only one host should write to the log.
-            tasks = [f"/proc/{top.pid}/fd/2" for top in job.tops.values() if top.is_running()]
-            append_to_first([*tasks, job_folder().log(location().element)], text)
+            append_to_first([f"/proc/self/fd/{stderr}", job_folder().log(location().element)], text)
 
     watch = NodeWatch(plan, job, log)
     while watch.job.alive():

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 # It stands for the GPU.
@@ -36,6 +37,32 @@ class Clock:
         wait, rest = sum(self.waits[3:]), sum(self.steps[3:])
         result = {"wait_share": wait / (wait + rest or 1), "batches": self.batches}
         Path(os.environ.get("CLOCK", "clock.json")).write_text(json.dumps(result))
+
+
+class Phases:
+    """Seconds by part, between calls of `enter`. What precedes the first is the start."""
+
+    def __init__(self):
+        self.part, self.since, self.seconds, self.began = None, 0, {}, None
+
+    def enter(self, part):
+        """Return the part that this one follows."""
+        now, before = time.time(), self.part
+        if before:
+            self.seconds[before] = self.seconds.get(before, 0) + now - self.since
+        self.part, self.since, self.began = part, now, self.began or now
+        return before
+
+    @contextmanager
+    def within(self, part):
+        before = self.enter(part)
+        yield
+        self.enter(before)
+
+    def save(self):
+        self.enter(None)
+        result = {"began": self.began, "ended": self.since, "seconds": self.seconds}
+        Path("phases.json").write_text(json.dumps(result))
 
 
 def train(loader, epochs, pick):

@@ -2,43 +2,14 @@
 
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
 
 from hpcfit.core import proc
-from hpcfit.core.units import format_time
 from hpcfit.records.folder import TASK_SCRIPT
-from hpcfit.records.stalls import Stall, step_counts
 from hpcfit.runtime.monitor.processes import Member
-
-_NEXT = {
-    None: "The job is ending.",
-    "report": "It is left running; `on_hang: stop` would end it.",
-    "stop": "It is stopped.",
-    "requeue": "It is started again.",
-}
-
-
-def _lines(stall: Stall) -> Iterator[str]:
-    who = "no rank has made" if stall.run is None else f"run {stall.run} has made no"
-    idle = f"{who} progress for {format_time(stall.until - stall.since)}"
-    yield f"hpcfit: warning: {stall.host}: {idle}. {step_counts(stall.steps)} {_NEXT[stall.action]}"
-    for stack in stall.stacks:
-        lock = f", waiting for {stack.waits_for}" if stack.waits_for else ""
-        yield f"hpcfit: the stack of {stack.who} on {stall.host}{lock}, innermost call last:"
-        for frame in reversed(stack.frames):
-            source = (
-                f": {stack.own_source}" if frame == stack.own_frame and stack.own_source else ""
-            )
-            yield f"    {frame.text}{source}"
-    if stall.unread:
-        yield f"hpcfit: some stacks cannot be read: {stall.unread}"
-
-
-def describe(stall: Stall) -> str:
-    return "".join(f"{line}\n" for line in _lines(stall))
 
 
 def append_to_first(paths: Iterable[str], text: str) -> None:

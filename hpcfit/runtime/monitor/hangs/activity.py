@@ -28,6 +28,7 @@ class _Effort(NamedTuple):
     cpu_seconds: float = 0
     page_faults: int = 0
     bytes_moved: int = 0
+    parent: int = 0
 
 
 def _effort(pid: int) -> _Effort:
@@ -37,7 +38,22 @@ def _effort(pid: int) -> _Effort:
         sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK"),
         sum(map(int, fields[7:11])),
         sum(int(io.get(name, 0)) for name in ("rchar", "wchar", "read_bytes")),
+        int(fields[1]) if fields else 0,
     )
+
+
+def _handed_up(before: dict[int, _Effort], now: dict[int, _Effort]) -> dict[int, _Effort]:
+    """Add the earlier totals of ended processes to their parents', as the kernel has done since."""
+    living = {pid for pid, effort in now.items() if effort.parent}
+    found = {pid: effort for pid, effort in before.items() if pid in living}
+    for pid in before.keys() - living:
+        heir = before[pid].parent
+        while heir in before and heir not in living:
+            heir = before[heir].parent
+        if heir in found:
+            own, left = found[heir], before[pid]
+            found[heir] = _Effort(own[0] + left[0], own[1] + left[1], own[2] + left[2])
+    return found
 
 
 class Activity:
@@ -56,9 +72,9 @@ class Activity:
         """
         seconds, before = now - self.looked, self.efforts
         self.looked, self.efforts = now, {pid: _effort(pid) for pid in pids}
-        found = []
+        found, before = [], _handed_up(before, self.efforts)
         for pid, effort in self.efforts.items():
-            pairs = zip(effort, before.get(pid, _Effort()), strict=True)
+            pairs = zip(effort[:3], before.get(pid, _Effort())[:3], strict=True)
             cores, faults, moved = ((new - old) / seconds for new, old in pairs)
             if moved >= _BUSY_BYTES or (
                 cores >= _BUSY_CORES

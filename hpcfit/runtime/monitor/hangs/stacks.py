@@ -14,6 +14,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 from hpcfit.core import proc
@@ -40,6 +41,9 @@ class Unreadable(Exception):
 
 
 def is_python(pid: int) -> bool:
+    with suppress(OSError):
+        if _INTERPRETER.search(os.readlink(f"/proc/{pid}/exe")):
+            return True
     return bool(_INTERPRETER.search(proc.mappings(pid)))
 
 

@@ -71,6 +71,11 @@ class TrainingWatch:
     def idle_since(self) -> float:
         return max(self.worked_at, self.others_worked_at)
 
+    @property
+    def is_to_end(self) -> bool:
+        """Whether it is about to be killed. Then ranks that crash must not count as working."""
+        return bool(self.stall and self.stall.action in ("stop", "requeue"))
+
     def tick(self, now: float, members: list[Member], counters: Mapping[str, Progress]) -> bool:
         """Update what is known. Return true at the moment when a stall becomes a hang."""
         self.ranks = {each.pid: each for each in counters.values()}
@@ -81,7 +86,7 @@ class TrainingWatch:
                 self.longest_step = max(self.longest_step, now - self.progressed_at)
             self.progressed_at, self.activity = now, None
             self._worked(now)
-        elif self._look(now, members):
+        elif not self.is_to_end and self._look(now, members):
             return self._check_stall(now, members)
         return False
 
@@ -107,8 +112,9 @@ class TrainingWatch:
         self.worked_at = now
 
     def others_worked(self, now: float) -> None:
-        self._end_stall(now)
-        self.others_worked_at = now
+        if not self.is_to_end:
+            self._end_stall(now)
+            self.others_worked_at = now
 
     def _end_stall(self, now: float) -> None:
         if any(self.steps.values()):
@@ -138,8 +144,11 @@ class TrainingWatch:
             self.worked_at = self.read_at
         self.read_at = now
         steps = tuple(RankSteps(*each) for each in sorted(self.steps.items()))
-        since = round(unix_time(self.idle_since), 3)
-        self.stall = Stall(*location(), self.run, since, since, self.timeout, steps, stacks, unread)
+        times = (round(unix_time(each), 3) for each in (self.started, self.idle_since, now))
+        started, since, until = times
+        self.stall = Stall(
+            *location(), self.run, started, since, until, self.timeout, steps, stacks, unread
+        )
         self.save(now)
         unmoved = earlier is not None and _places(stacks) == _places(earlier.stacks)
         return unmoved and idle >= self.timeout

@@ -13,6 +13,7 @@ from hpcfit.core.words import count
 from hpcfit.records import variables
 from hpcfit.records.measurements import LoneWork
 from hpcfit.records.plan import HangAction, JobPlan
+from hpcfit.records.stalls import describe
 from hpcfit.records.timeline import saving_period
 from hpcfit.runtime import context
 from hpcfit.runtime.monitor.hangs import actions
@@ -34,13 +35,13 @@ class _OtherNodes:
 
     def __init__(self, now: float) -> None:
         self.path = context.job_folder().sign_of_work(location().attempt)
-        self.seen, self.started, self.exchanged = "", now, now
+        self.seen, self.started, self.exchanged, self.told = "", now, now, now
 
     def exchange(self, training: TrainingWatch, now: float) -> None:
         if now - self.exchanged < min(saving_period(now - self.started), training.timeout / 8):
             return
-        if training.worked_at > self.exchanged:
-            self.seen = os.urandom(8).hex()
+        if training.worked_at > self.told:
+            self.told, self.seen = training.worked_at, os.urandom(8).hex()
             with suppress(OSError), open(os.open(self.path, os.O_WRONLY | os.O_CREAT), "w") as file:
                 file.write(self.seen)
         elif (sign := read_text(self.path)) not in ("", self.seen):
@@ -57,7 +58,7 @@ class HangWatch:
         self.lone_work: dict[int, LoneWork] = {}
         self.restarts: Counter[int] = Counter()
         self.acts_at: dict[int | None, float] = {}
-        self.has_stopped = False
+        self.has_stopped = self.has_failed = False
         self.before_stopping: Callable[[], None] = lambda: None
         spans_nodes = plan.nodes > 1 and not plan.runs
         self.others = _OtherNodes(time.perf_counter()) if spans_nodes else None
@@ -81,6 +82,14 @@ class HangWatch:
         return int(index) if index.isdecimal() else None
 
     def tick(self, now: float) -> None:
+        try:
+            if not self.has_failed:
+                self._tick(now)
+        except Exception as error:
+            self.has_failed = True
+            self.log(f"hpcfit: warning: {context.host()} is not watched for hangs: {error!r}\n")
+
+    def _tick(self, now: float) -> None:
         members, counters = self._members(), read_progress(self.job.folder)
         for ended in self.trainings.keys() - members.keys():
             del self.trainings[ended]
@@ -117,7 +126,7 @@ class HangWatch:
 
     def _tell(self, training: TrainingWatch) -> None:
         if training.stall:
-            self.log(text := actions.describe(training.stall))
+            self.log(text := describe(training.stall))
             if training.run is not None:
                 actions.append_to_first([context.job_folder().run_log(training.run)], text)
 
@@ -142,13 +151,8 @@ class HangWatch:
         actions.kill(members)
 
     def end(self, now: float) -> None:
-        """Write the stacks of a stall that the job's end has cut short, if it was long."""
-        for training in self.trainings.values():
-            stall, idle = training.stall, now - training.idle_since
-            if stall and stall.stacks and not self.has_stopped:
-                training.save(now)
-                if not stall.action and idle >= min(60, (now - training.started) / 5):
-                    self._tell(training)
+        for training in () if self.has_stopped else self.trainings.values():
+            training.save(now)
 
     def _note_work(
         self, working: list[int], owners: Mapping[int, Progress], seconds: float
