@@ -12,6 +12,8 @@ from hpcfit.records.plan import HangAction
 
 _MOST_COUNTS = 6
 _LARGE_SHARE = 0.2
+CRASHING_SECONDS = 45
+"""Work that follows a stall this close to the job's end is the crash that ends it."""
 _NEXT = {
     None: "The job is ending.",
     "report": "It is left running; `on_hang: stop` would end it.",

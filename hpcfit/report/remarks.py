@@ -144,7 +144,7 @@ def _slowest_to_compute(
         return None
     rank, stats = ranks[waits[0][1]]
     ahead = statistics.median(wait for wait, _ in waits[1:]) - waits[0][0]
-    return (rank, ahead) if ahead >= max(0.005, stats.step_seconds / 4) else None
+    return (rank, ahead) if ahead >= max(0.02, stats.step_seconds / 3) else None
 
 
 def _straggler(found: list[Diagnosis]) -> Iterator[Note]:

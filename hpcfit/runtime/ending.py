@@ -8,10 +8,11 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from hpcfit.records.stalls import STALL, describe
+from hpcfit.records.stalls import CRASHING_SECONDS, STALL, describe
 from hpcfit.records.status import RUN_STATUS, STATUS, JobStatus
 from hpcfit.runtime import context
 
@@ -105,6 +106,7 @@ def unlogged_hangs(status: JobStatus | None) -> str:
     for stall in filter(None, map(STALL.read, folder.stall_files())):
         run = None if stall.run is None else RUN_STATUS.read(folder.run_status(stall.run))
         is_open = not stall.action and not (run and run.state == "succeeded")
+        is_open &= not stall.recovered or time.time() - stall.until < CRASHING_SECONDS
         if (stall.attempt, stall.element) == here and is_open and stall.is_long:
             text += describe(stall)
     return text

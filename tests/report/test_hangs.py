@@ -154,14 +154,15 @@ def test_own_scripts_are_stopped_or_lead_with_the_crash_that_left_them_idle(slur
     assert report["verdict"] == "hung" and "idle.py:2" in log_of(beside)
 
 
+@pytest.mark.torch
 def test_a_job_that_is_ended_before_the_timeout_still_has_its_stacks(slurm):
-    options = "--launcher", "none", "--gpus-per-node", 1, "--name", "job", "--"
+    options = "--gpus-per-node", 1, "--name", "job", "--"
     script = write("idle.py", "import time\ntime.sleep(900)")
     job = hpcfit("submit", lab_node(), *options, script).stdout.strip()
     eventually(lambda: "idle" in report_json()["notes"])
     assert report_json()["verdict"] is None and "stack" not in text_of(f"job-{job}.out")
     slurm("scancel", job), slurm.wait(job)
-    assert report_json()["verdict"] == "hung"
+    assert (report_json()["verdict"], report_json()["error"]) == ("hung", None)
     assert text_of(f"job-{job}.out").count("idle.py:2 in <module>") == 1
 
 

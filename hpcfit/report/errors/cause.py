@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hpcfit.core.files import tail
 from hpcfit.core.notes import Note
 from hpcfit.core.units import format_time
-from hpcfit.records.stalls import name_ranks
+from hpcfit.records.stalls import CRASHING_SECONDS, name_ranks
 from hpcfit.records.status import STATUS, Crash, Messages
 from hpcfit.report.errors.known import known_error
 from hpcfit.report.folder import JobRecords
@@ -216,7 +216,9 @@ def _crash_before(job: JobRecords, hang: Hang) -> Cause | None:
     """Return the crash of a training whose job lives on idly, such as beside a server."""
     stepped = max((each.until for each in job.rank_times if not each.is_waiting), default=0)
     for each, crash in _recorded(job, hang.first.run, survived=False):
-        if crash.text and stepped - 5 <= each.saved <= hang.until - 1:
+        # What the job's own ending makes the processes raise comes at the end of the hang.
+        in_time = stepped - 5 <= each.saved <= hang.until - min(hang.seconds / 2, CRASHING_SECONDS)
+        if crash.text and in_time and not _ECHO.search(_innermost(crash.text)):
             cause = Cause(each.who, _innermost(crash.text), crash.place, each.host)
             idle = f"The job did not end with it, and has been idle for {format_time(hang.seconds)}"
             return _explained(job, cause, crash.text, "")._replace(detail=f"{idle} since.")

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from hpcfit.core.units import format_time
 from hpcfit.records.plan import HangAction
-from hpcfit.records.stalls import Stack, Stall, grouped, step_counts
+from hpcfit.records.stalls import CRASHING_SECONDS, Stack, Stall, grouped, step_counts
 from hpcfit.report.folder import JobRecords
 
 _MOST_STACKS, _MOST_HOSTS = 8, 3
-_CRASHING_SECONDS = 45
 
 
 class Hang(NamedTuple):
@@ -118,13 +117,12 @@ def find_hangs(job: JobRecords) -> list[Hang]:
             else:
                 replaced = any(key[0] > attempt for key in job.attempts if key[1] == element)
                 well, running = job.state in ("COMPLETED", "ENDED"), job.state == "RUNNING"
-            # Ranks also work for a moment when their hang ends in a crash.
             ended = job.attempts.get((attempt, element), (0, hang.until))[1]
-            went_on = running or ended - hang.until > _CRASHING_SECONDS
+            went_on = running or ended - hang.until > CRASHING_SECONDS
             over = (went_on and any(each.recovered for each in together)) or (well and not replaced)
             long = all(each.is_long for each in together)
             certain = bool(hang.action) or (long and not over and (replaced or not running))
-            if certain or (running and not replaced):
+            if certain or (running and not (over or replaced)):
                 found.append(Hang(together, not (over or replaced), certain))
     return sorted(found, key=lambda each: each.since)
 

@@ -83,6 +83,11 @@ def _failure(cause: Cause) -> list[str]:
     return lines + ([_row("Fix", cause.fix)] if cause.fix else [])
 
 
+def _repeats(note: Note, cause: Cause) -> bool:
+    same_error = note.code == "gpu-out-of-memory" and "out of memory" in cause.error
+    return same_error or note.message == cause.fix
+
+
 def as_text(report: Report) -> str:
     verdict, cause = report.verdict, report.cause
     colour = {"fed": "green", "too-short": None, "unmeasured": None}.get(verdict or "", "red")
@@ -99,6 +104,6 @@ def as_text(report: Report) -> str:
         _runs(report),
         [_row("Advice", advice.message) for advice in report.advice],
         [style(f"In {report.job_file}", bold=True), *settings] if settings else [],
-        [_note(note) for note in report.notes if not (cause and cause.fix == note.message)],
+        [_note(note) for note in report.notes if not (cause and _repeats(note, cause))],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)

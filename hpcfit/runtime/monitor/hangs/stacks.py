@@ -9,9 +9,9 @@ import linecache
 import os
 import re
 import shutil
+import site
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -52,7 +52,7 @@ def uses_gpu(pid: int) -> bool:
 
 
 def _py_spy() -> str:
-    folders = os.path.dirname(sys.executable), sysconfig.get_path("scripts", "posix_user")
+    folders = os.path.dirname(sys.executable), os.path.join(site.getuserbase(), "bin")
     if found := shutil.which("py-spy", path=os.pathsep.join([*folders, *os.get_exec_path()])):
         return found
     raise Unreadable("py-spy is not installed beside hpcfit")

@@ -61,6 +61,7 @@ class TrainingWatch:
         self.longest_step = self.longest_stall = 0.0
         self.activity: Activity | None = None
         self.stall: Stall | None = None
+        self.is_kept = False
         self.name, self.hangs = os.urandom(4).hex(), 0
 
     @property
@@ -86,6 +87,7 @@ class TrainingWatch:
                 self.longest_step = max(self.longest_step, now - self.progressed_at)
             self.progressed_at, self.activity = now, None
             self._worked(now)
+            self._discard()
         elif not self.is_to_end and self._look(now, members):
             return self._check_stall(now, members)
         return False
@@ -119,13 +121,18 @@ class TrainingWatch:
     def _end_stall(self, now: float) -> None:
         if any(self.steps.values()):
             self.longest_stall = max(self.longest_stall, now - self.idle_since)
-        if self.stall and self.stall.action:
-            self.save(now, recovered=True)
-            self.hangs += 1
-        elif self.stall:
+        self.save(now, recovered=True)
+        if self.stall:
+            # A short stall's record stays until the next step, since this work may be a crash.
+            self.is_kept = not self.stall.action
+            self.hangs += not self.is_kept
+        self.stall = None
+
+    def _discard(self) -> None:
+        if self.is_kept:
+            self.is_kept = False
             with suppress(OSError):
                 os.unlink(self._path())
-        self.stall = None
 
     def _check_stall(self, now: float, members: list[Member]) -> bool:
         idle, earlier = now - self.idle_since, self.stall
