@@ -115,6 +115,6 @@ def test_from_an_old_script_to_five_fitted_folds(slurm):
     assert not left
     report = json.loads(hpcfit("report", "--json").stdout)
     assert report["step_seconds"] >= 0.1
-    assert report["verdict"] != "too-short"
+    assert report["step_verdict"] not in (None, "too-short")
     assert "folds" in text_of("report.html")
     assert not slurm.leftovers(job_id)
