@@ -169,7 +169,7 @@ def _diagnose(folder: "JobFolder") -> None:
 
     with suppress(InputError):
         if cause := build_report(folder).cause:
-            say(printable(f"{cause.text.rstrip('.')}. {cause.fix}"))
+            say(printable(f"{cause.text.rstrip('.')}. {cause.fix or cause.detail}".strip()))
 
 
 @click.command(cls=JobCommand)
@@ -189,6 +189,7 @@ def run(job_file: str | None, resume: str | None, templates: str | None, **optio
         sys.exit(130)
     if outcome.exit_code:
         say(f"the job failed with exit status {outcome.exit_code}")
+        _diagnose(outcome.folder)
         sys.exit(1)
 
 

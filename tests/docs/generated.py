@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import textwrap
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from hpcfit.cli.main import main
 from hpcfit.model.job import Data, Job, Measured, Training
 from hpcfit.model.node import Node, Site
 from hpcfit.model.programs import Program
+from hpcfit.report.errors.known import KNOWN_ERRORS
 from hpcfit.runtime.integrations import ALL_HOOKS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -134,7 +136,17 @@ def hooks():
     return f"{prose}{heading}|---|---|---|\n{table}"
 
 
+def troubleshooting():
+    last_line = "An error that is not here gets no fix.\n"
+    text = (ROOT / "docs/help/troubleshooting.md").read_text().partition(last_line)[0] + last_line
+    for known in KNOWN_ERRORS:
+        fix = textwrap.fill(known.fix.replace("{host}", "NODE"), 120, break_on_hyphens=False)
+        text += f"\n### {', '.join(f'`{sign.strip()}`' for sign in known.signs)}\n\n{fix}\n"
+    return text
+
+
 PAGES = {
+    "docs/help/troubleshooting.md": troubleshooting,
     "docs/reference/commands.md": commands,
     "docs/reference/hooks.md": hooks,
     "docs/reference/keys.md": keys,

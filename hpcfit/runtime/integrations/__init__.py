@@ -43,6 +43,10 @@ def _times_steps(plan: JobPlan) -> bool:
     return bool(plan.tuning or plan.monitor or plan.requeuing.is_on or plan.boost)
 
 
+def _records(plan: JobPlan) -> bool:
+    return plan.monitor and not plan.tuning
+
+
 def watches_writes(plan: JobPlan) -> bool:
     """Return whether to watch for packed runs that write the same file.
 
@@ -118,6 +122,23 @@ HOOKS = (
          "torch.fetching:adapt", TORCH, _surveys),
     Hook("batchgenerators.survey", ("batchgenerators.dataloading.data_loader",),
          "batchgenerators:survey", Releases("batchgenerators", "0.25", "0.25"), _surveys),
+    # These hooks tell the report where the time goes.
+    Hook("torch.checkpoint", ("torch.serialization",),
+         "phases:time_torch_save", PUBLIC_TORCH, _records),
+    Hook("torch.checkpoint", ("torch.distributed.checkpoint.state_dict_saver",),
+         "phases:adapt", PUBLIC_TORCH, _records),
+    Hook("safetensors.checkpoint", ("safetensors.torch",),
+         "phases:adapt", Releases("safetensors", "0.8", "0.8"), _records),
+    Hook("lightning.checkpoint", ("lightning.pytorch", "pytorch_lightning"),
+         "phases:adapt", Releases("Lightning", "2.6", "2.6"), _records),
+    Hook("transformers.checkpoint", ("transformers.trainer",),
+         "phases:adapt", Releases("Transformers", "5.27", "5.27"), _records),
+    Hook("nnunet.phases", ("nnunetv2.training.nnUNetTrainer.nnUNetTrainer",),
+         "phases:adapt", Releases("nnU-Net", "2.5", "2.8"), _records),
+    Hook("torch.ddp", ("torch.nn.parallel.distributed",),
+         "torch.waiting:watch_ddp", TORCH, _records),
+    Hook("torch.file_baton", ("torch.utils.file_baton",),
+         "torch.waiting:watch_baton", PUBLIC_TORCH, _records),
     # These hooks make frameworks behave in a job as they do under plain `python`.
     Hook("accelerate.state", ("accelerate.state",),
          "accelerate:adapt", Releases("accelerate", "1.16", "1.16"), _always),
@@ -207,8 +228,11 @@ HOOKS = (
          "torchvision.scaling:adapt_v2_normalize", TORCHVISION, _boosts("kernels"),
          speeds_up=("torchvision.transforms.v2.functional._misc:normalize_image",)),
 )
-# These two are for every Python of the job, since the launcher needs them as much as the ranks.
+# These are for every Python of the job, since the launcher needs them as much as the ranks.
 PROCESS_HOOKS = (
+    Hook("torch.failed_ranks", ("torch.distributed.elastic.multiprocessing.errors",),
+         "torch.distributed:note_failed_ranks", PUBLIC_TORCH, _records),
+    Hook("python.compile_caches", ("os",), "compile_caches:adapt", PYTHON, _always),
     Hook("python.signal", ("signal",), "python:shield_from_notice", PYTHON, _gets_notice),
     Hook("python.sockets", ("multiprocessing.util",),
          "python:use_short_folder", PYTHON, lambda plan: system_limits.is_tmpdir_too_long()),
