@@ -3,7 +3,7 @@
 # Every rank imports this file, so it imports nothing: not even typing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hpcfit.api import plan, script, submit, submitit_parameters
+    from hpcfit.api import map_array, plan, script, submit, submitit_parameters
     from hpcfit.caching.api import cache
     from hpcfit.core.errors import InputError
     from hpcfit.model.job import Job
@@ -22,6 +22,7 @@ __all__ = [
     "cache",
     "dali_kwargs",
     "loader_kwargs",
+    "map_array",
     "plan",
     "requeue",
     "script",
@@ -44,6 +45,7 @@ _HOMES = {
     "should_stop": "runtime.requeue.stopping",
     "submit": "api",
     "submitit_parameters": "api",
+    "map_array": "api",
 }
 
 

@@ -1,7 +1,7 @@
 """The functions of `import hpcfit`. Each loads only what it needs, so that planning is quick."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from hpcfit.core.errors import InputError
@@ -10,6 +10,7 @@ from hpcfit.model.node import Node
 from hpcfit.model.plan import Plan
 from hpcfit.model.programs import site_programs
 from hpcfit.model.words import as_path, expand_here
+from hpcfit.solver.invocation import with_multirun
 from hpcfit.solver.solve import solve
 
 if TYPE_CHECKING:
@@ -19,20 +20,26 @@ if TYPE_CHECKING:
 def plan(node: Node, job: Job | None = None, *, resume: str | int | None = None) -> Plan:
     """Fit a job to a node. The job's keys go on top of those in the node file.
 
-    `resume` is the id or folder of an earlier job of the same `runs`; the plan then holds only
-    the runs that did not succeed in it. Raises InputError for what cannot work.
+    `resume` is the id or folder of an earlier job with `runs`. The plan then starts only the runs
+    that are new or have not succeeded, and a job without a command takes that job's keys.
+    Raises InputError for what cannot work.
     """
     if not isinstance(node, Node):
         raise TypeError(f"plan() takes a Node, such as Node.load({node!r})")
     if programs := site_programs():
         site = node.site.model_copy(update={"programs": programs | node.site.programs})
         node = node.model_copy(update={"site": site})
-    whole = _with_data_size(job.over(node.job) if job else node.job)
     if resume is None:
-        return solve(node, whole).replace(asked=job)
-    from hpcfit.launch.resume import earlier_job
+        return solve(node, _whole(node, job)).replace(asked=job)
+    from hpcfit.launch import resume as resuming
 
-    return solve(node, whole, earlier_job(whole, str(resume))).replace(asked=job)
+    latest = resuming.latest_job(job.over(node.job) if job else node.job, str(resume))
+    job = resuming.with_earlier_keys(job or Job(), latest)
+    return solve(node, *resuming.continued(_whole(node, job), latest)).replace(asked=job)
+
+
+def _whole(node: Node, job: Job | None) -> Job:
+    return _with_data_size(with_multirun(job.over(node.job) if job else node.job))
 
 
 def _with_data_size(job: Job) -> Job:
@@ -58,10 +65,11 @@ def script(plan: Plan, *, templates: str | os.PathLike[str] | None = None) -> st
     """
     from hpcfit.launch.library import install_runtime
     from hpcfit.launch.preflight import check_script
+    from hpcfit.launch.snapshot import with_snapshot
     from hpcfit.render.batch import batch_script
 
     check_script(plan)
-    made = batch_script(plan, templates)
+    made = batch_script(with_snapshot(plan), templates)
     install_runtime(plan, made)
     return made.text
 
@@ -77,7 +85,8 @@ def submit(
 
     A function's values come back from `job.results()`, in the order of the ranks.
     """
-    from hpcfit.launch.submission import submit_command, submit_function
+    from hpcfit.launch.functions import submit_function
+    from hpcfit.launch.submission import submit_command
 
     if function is None:
         if args or kwargs:
@@ -86,8 +95,26 @@ def submit(
     return submit_function(plan, function, args, kwargs)
 
 
-def submitit_parameters(plan: Plan) -> dict[str, Any]:
-    """The plan's resources, limits and pinning, for `SlurmExecutor.update_parameters`."""
+def map_array(
+    plan: Plan, function: Callable[..., Any], /, *iterables: Iterable[Any]
+) -> "list[submitit.Job[Any]]":
+    """Call a function on each value, as `map` does, in the packed runs of one job.
+
+    Each call has a job-like result, whose `result()` waits for that run alone and raises only
+    its error. Cancelling one cancels the whole job.
+    """
+    from hpcfit.launch.functions import submit_calls
+
+    return submit_calls(plan, function, iterables)
+
+
+def submitit_parameters(plan: Plan, *, prefixed: bool = False) -> dict[str, Any]:
+    """The plan's resources, limits and pinning, for an executor's `update_parameters`.
+
+    `AutoExecutor` takes them too. With `prefixed=True` they have the names that it prefers, and
+    it does not warn.
+    """
     from hpcfit.launch.executor.parameters import executor_parameters
 
-    return executor_parameters(plan)
+    parameters = executor_parameters(plan)
+    return {f"slurm_{name}": each for name, each in parameters.items()} if prefixed else parameters

@@ -60,6 +60,7 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("HPCFIT_STRICT", "1")  # A hook that fails must fail its test.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}.state")
     monkeypatch.chdir(tmp_path)
 
 

@@ -65,3 +65,11 @@ def seen(number=None):
         eventually(lambda: len(list(Path("seen").glob("*.json"))) >= number)
     records = [json.loads(path.read_text()) for path in Path("seen").glob("*.json")]
     return sorted(records, key=lambda record: (record["me"], record["time"]))
+
+
+def commit_all():
+    """Make the current folder a repository if it is none, and commit its files."""
+    author = "-c", "user.name=test", "-c", "user.email=test@localhost"
+    for words in (("init", "-q"), ("add", "-A"), (*author, "commit", "-qm", "work")):
+        subprocess.run(["git", *words], check=True)
+    return subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()

@@ -14,7 +14,7 @@ from hpcfit.core.notes import say
 # These job options are left out, since the script's own directives and launch line decide them.
 _WITHOUT = (
     "name nodes runs gpu-memory-per-run time memory account partition qos launcher python "
-    "container container-runtime requeue resume-args trial processes-per-gpu"
+    "container container-runtime requeue resume-args trial processes-per-gpu after sbatch snapshot"
 ).split()
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from hpcfit.model.plan import Plan
     from hpcfit.records.folder import JobFolder
 
-SLURM_ONLY = ("nodes", "time", "account", "partition", "qos", "requeue", "trial")
+SLURM_ONLY = ("nodes", "time", "account", "partition", "qos", "requeue", "trial", "after", "sbatch")
 
 
 def _solve(node: "Node", job: "Job", resume: str | None) -> "Plan":
@@ -180,9 +180,12 @@ def run(job_file: str | None, resume: str | None, templates: str | None, **optio
     """Run the job on the CPUs and GPUs at hand, without Slurm."""
     from hpcfit.hardware.machine import node_at_hand
     from hpcfit.launch.local import local_job, run_here
+    from hpcfit.launch.resume import latest_job, with_earlier_keys
 
     job = read_job(job_file, options)
-    fit = _solve(node_at_hand(), local_job(job), resume).replace(asked=job)
+    if resume:
+        job = with_earlier_keys(job, latest_job(job, resume))
+    fit = _solve(node_at_hand().at_hand_for(job), local_job(job), resume).replace(asked=job)
     _warn_of(note for note in fit.notes if note.code != "idle-gpus")
     outcome = run_here(fit, templates)
     if outcome.interrupted:

@@ -20,7 +20,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS: tuple[tuple[str, str | None, str], ...] = (
     ("name", "TEXT", "Names the job and its log."),
     ("nodes", "N", "Nodes; with --runs, elements of a job array."),
-    ("gpus-per-node", "N", "GPUs on each node.  [default: all]"),
+    ("gpus-per-node", "N", "GPUs on each node; 0 for a CPU job.  [default: all]"),
     ("runs", "N", "Independent runs, numbered by {index}."),
     ("gpu-memory-per-run", "SIZE", "Decides how many runs share a GPU."),
     ("time", "TIME", "Time limit, as 12h or 1-00:00:00."),
@@ -28,6 +28,9 @@ _OPTIONS: tuple[tuple[str, str | None, str], ...] = (
     ("account", "TEXT", "Slurm account."),
     ("partition", "TEXT", "Slurm partition."),
     ("qos", "TEXT", "Slurm QOS."),
+    ("after", "JOBID", "Start once that job has succeeded."),
+    ("sbatch", "KEY=VALUE", "Any other directive; may be repeated."),
+    ("snapshot", None, "Run a copy of the code as it is now."),
     ("launcher", "|".join(LAUNCHERS), "Who starts the ranks."),
     ("python", "COMMAND", "The training's interpreter.  [default: python]"),
     ("container", "IMAGE", "Run the command in this image."),
@@ -91,6 +94,12 @@ def _without_switch_values(ctx: click.Context, args: list[str]) -> list[str]:
     return rest
 
 
+def _as_mapping(ctx: click.Context, param: click.Parameter, words: Sequence[str]) -> Any:
+    """A name without a value, such as `exclusive`, is a switch."""
+    pairs = (word.removeprefix("--").partition("=") for word in words)
+    return {name: value if equals else "true" for name, equals, value in pairs} or None
+
+
 def job_options(*, without: Sequence[str] = ()) -> Decorator:
     """Add the JOB argument and an option for each common job key."""
 
@@ -101,6 +110,8 @@ def job_options(*, without: Sequence[str] = ()) -> Decorator:
             kind: dict[str, Any] = {"metavar": value}
             if value in ("PATH", "IMAGE"):
                 kind["type"] = click.Path(readable=False)
+            elif value == "KEY=VALUE":
+                kind |= {"multiple": True, "callback": _as_mapping}
             elif value and "|" in value:
                 kind["type"] = click.Choice(value.split("|"), case_sensitive=False)
             flag = f"--{name}" if value else f"--{name}/--no-{name}"
@@ -122,7 +133,7 @@ def complete_node(ctx: click.Context, param: click.Parameter, incomplete: str) -
 
 node_argument = click.argument("node", shell_complete=complete_node)
 resume_option = click.option(
-    "--resume", metavar="JOBID", help="Start only the runs that did not succeed in that job."
+    "--resume", metavar="JOBID", help="Start the runs that are new, or did not succeed in that job."
 )
 templates_option = click.option(
     "--templates",

@@ -16,7 +16,16 @@ if TYPE_CHECKING:
     from hpcfit.model.plan import Plan
 
 # These job options are left out, since tune chooses them or sets them for its own short job.
-_WITHOUT = ("workers", "threads-per-worker", "nodes", "time", "requeue", "resume-args", "monitor")
+_WITHOUT = (
+    "workers",
+    "threads-per-worker",
+    "nodes",
+    "time",
+    "requeue",
+    "resume-args",
+    "monitor",
+    "snapshot",
+)
 _LEAST_BUDGET, _MOST_BUDGET = 1, 86400
 
 
@@ -111,4 +120,4 @@ def _plan(job: "Job", node: str | None) -> "Plan":
     if node is not None:
         return api.plan(Node.load(node), job)
     job = local_job(job)
-    return api.plan(node_at_hand(), job)
+    return api.plan(node_at_hand().at_hand_for(job), job)

@@ -15,7 +15,7 @@ from hpcfit.env.allocation import Allocation, allocated_node, find_allocation, i
 from hpcfit.env.fitting import Fit, fit
 from hpcfit.env.helper_start import start_helpers
 from hpcfit.env.lines import shell_lines
-from hpcfit.launch.library import install, output_folder
+from hpcfit.launch.library import install, make_output_folder
 from hpcfit.model.job import Job
 from hpcfit.model.words import Word, expand_here, variables_in
 from hpcfit.node_memory import job_folders
@@ -26,6 +26,7 @@ from hpcfit.records.plan import PLAN
 from hpcfit.records.status import ATTEMPT, AttemptTimes
 from hpcfit.render.job_plan import job_file
 from hpcfit.render.library import digest, library_files, library_name
+from hpcfit.runtime.code.recording import Starts
 from hpcfit.runtime.context import number
 from hpcfit.runtime.placement.own_script.limits import limits_to_set, users_limits
 from hpcfit.slurm import jobs
@@ -63,7 +64,7 @@ def environment_lines(job: Job, *, start: bool = True) -> str:
 
 
 def _fit(job: Job, allocation: Allocation, held_bytes: int) -> Fit:
-    node = allocated_node()
+    node = allocated_node().at_hand_for(job)
     try:
         return fit(node, job, allocation, held_bytes)
     except InputError as error:
@@ -117,7 +118,7 @@ def _job_folder(job: Job, allocation: Allocation) -> JobFolder:
     try:
         with suppress(OSError):
             os.chdir(os.environ.get("SLURM_SUBMIT_DIR", here) if allocation.job_id else here)
-        return JobFolder(str(output_folder(job) / allocation.name))
+        return JobFolder(str(make_output_folder(job) / allocation.name))
     finally:
         os.chdir(here)
 
@@ -135,6 +136,8 @@ def _install(fitted: Fit, allocation: Allocation) -> dict[str, str]:
     if not number("SLURM_PROCID"):
         _describe_job(folder, plan, job_file(fitted.plan))
         _note_start(folder, allocation)
+        if not _same_job(allocation):
+            Starts(fitted.in_job, folder).note()
     return {
         variables.JOB_DIR: folder.path,
         variables.RUN_DIR: folder.run_dir(0),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from hpcfit.core.errors import InputError
 from hpcfit.core.files import replace_file
 from hpcfit.core.notes import warn
+from hpcfit.core.output_folders import remember_output_folder
 from hpcfit.model.job import Job
 from hpcfit.model.plan import Plan
 from hpcfit.model.words import as_path, expand_here
@@ -28,6 +29,18 @@ def output_folder(job: Job) -> Path:
         cause = f"{os.path.abspath(path)} has a colon, which PYTHONPATH cannot hold"
         raise InputError(cause, "name another folder with --output-dir", key="output_dir")
     return Path(path).absolute()
+
+
+def make_output_folder(job: Job) -> Path:
+    """Make the folder, hide it from git, and let `hpcfit report` find it from anywhere."""
+    output = output_folder(job)
+    # A folder that the user has made and named may hold other files, which git must still see.
+    is_ours = not output.exists() or job.output_dir == Job.model_fields["output_dir"].default
+    output.mkdir(parents=True, exist_ok=True)
+    if is_ours and not (ignore := output / ".gitignore").exists():
+        replace_file(ignore, b"*\n")
+    remember_output_folder(str(output))
+    return output
 
 
 def install(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -55,7 +68,7 @@ def install_runtime(plan: Plan, script: "JobScript", *, required: bool = False) 
 
     os.getcwd()  # Fail here if the working folder is deleted, so the output folder is not blamed.
     try:
-        library = output_folder(plan.job) / LIBRARY_FOLDER
+        library = make_output_folder(plan.job) / LIBRARY_FOLDER
         install(library / library_name(), library_files())
         install(library, script.files)
     except InputError as error:

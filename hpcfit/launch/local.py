@@ -1,6 +1,7 @@
 """Running a plan on the machine at hand."""
 
 import os
+import shlex
 import shutil
 import sys
 import time
@@ -13,16 +14,19 @@ from hpcfit.core.notes import say, warn
 from hpcfit.launch.environment import unset_variables
 from hpcfit.launch.library import install_runtime, output_folder
 from hpcfit.launch.preflight import check_script
+from hpcfit.launch.snapshot import code_of, with_snapshot
 from hpcfit.launch.supervisor import supervise
 from hpcfit.model.job import Job
 from hpcfit.model.launchers import SRUN, TORCHRUN
 from hpcfit.model.plan import Plan
 from hpcfit.records import variables
+from hpcfit.records.code import SUBMITTED
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.status import STATUS, JobStatus
 from hpcfit.render.batch import batch_script
 from hpcfit.render.quoting import encode
 from hpcfit.render.templates import Folder
+from hpcfit.runtime.code.recording import keep
 from hpcfit.solver.solve import revised
 
 
@@ -36,11 +40,17 @@ def local_job(job: Job) -> Job:
     """Return the job without the keys that only a cluster can honour."""
     if sys.platform != "linux":
         raise InputError("this command needs Linux", "use `hpcfit plan` and `hpcfit script` here")
+    if (job_id := os.environ.get("SLURM_JOB_ID")) and "SLURMD_NODENAME" not in os.environ:
+        # salloc's shell has the job's variables, but runs on the login node.
+        command = shlex.join(["srun", "--nodes=1", "--ntasks=1", "hpcfit", *sys.argv[1:]])
+        cause = f"Slurm has not started this shell on a node of job {job_id}"
+        raise InputError(cause, f"start it there with: {command}")
     if job.nodes > 1:
         say(f"running on this machine alone, not on {job.nodes} nodes")
     if job.requeue:
         say("`requeue` does nothing without Slurm")
-    changes: dict[str, Any] = {"nodes": 1, "requeue": False, "time": None, "sbatch": {}}
+    changes: dict[str, Any] = {"nodes": 1, "requeue": False, "time": None}
+    changes |= {"sbatch": {}, "after": ()}
     if not (job.python or job.setup or job.container or shutil.which("python")):
         changes["python"] = (sys.executable,)
     return job.replace(**changes)
@@ -57,6 +67,7 @@ def run_here(
     plan = _without_srun(plan)
     run_id = f"local-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     check_script(plan)
+    code, plan = None if plan.tuning else code_of(plan), with_snapshot(plan)
     script = batch_script(plan, templates, run_id)
     for note in unset_variables(plan):
         warn(note.message)
@@ -68,15 +79,17 @@ def run_here(
     except OSError as error:
         cause = f"cannot write to {folder.path}: {error.strerror}"
         raise InputError(cause, "make room, or name another folder with --output-dir") from None
+    if code:
+        keep(folder, SUBMITTED, code)
     env = {
         name: value
         for name, value in os.environ.items()
         if not (name.startswith(variables.PRIVATE_PREFIX) or name in variables.OF_AN_ENCLOSING_JOB)
     }
-    code, interrupted = supervise(["bash", folder.local_script], env, stdout, time_limit)
+    status, interrupted = supervise(["bash", folder.local_script], env, stdout, time_limit)
     with suppress(OSError):
-        STATUS.write(folder.status(), JobStatus(code or int(interrupted), interrupted))
-    return Outcome(folder, code, interrupted)
+        STATUS.write(folder.status(), JobStatus(status or int(interrupted), interrupted))
+    return Outcome(folder, status, interrupted)
 
 
 def _without_srun(plan: Plan) -> Plan:

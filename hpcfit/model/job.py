@@ -1,6 +1,7 @@
 """The Job model (job.yaml), which describes what to run."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -12,9 +13,9 @@ from hpcfit.model.command import parse_command
 from hpcfit.model.containers import ContainerOptions, RuntimeName
 from hpcfit.model.directives import Directives, SrunOptions
 from hpcfit.model.document import read_document
+from hpcfit.model.runs import Runs, parse_runs
 from hpcfit.model.values import (
     AS_IS,
-    VARIABLE_NAME,
     Count,
     Directive,
     Env,
@@ -28,18 +29,12 @@ from hpcfit.model.values import (
     Time,
     directive_text,
     lower,
-    pairs,
     text,
 )
 from hpcfit.model.words import split
 from hpcfit.records.plan import BOOST_PARTS, EXACT_BOOST_PARTS, HangAction
 
-PLACEHOLDERS = ("workers", "threads", "data", "index")
-RUN_DIR = "run_dir"
-"""This is also a placeholder, unless the runs define a value with the same name."""
-MAX_RUNS = 1_000_000
 Words = str | tuple[str, ...]
-Runs = int | tuple[dict[str, str], ...]
 
 
 def _words(value: Any) -> Words:
@@ -57,33 +52,19 @@ def _command(value: Any) -> Words:
 
 def _name(value: Any) -> str:
     if "/" in directive_text(value) or len(text(value).encode(errors="replace")) > 200:
-        fix = "use at most 200 characters, and no `/`"
+        fix = "use at most 200 bytes, and no `/`"
         raise InputError("the log file is named after the job, and cannot have this name", fix)
     return text(value)
 
 
-def _runs(value: Any) -> Runs:
-    if not isinstance(value, list | tuple):
-        if not (text(value).isdecimal() and 1 <= int(text(value)[:20]) <= MAX_RUNS):
-            fix = (
-                f"write a number from 1 to {MAX_RUNS:,}, or a list like [{{lr: 0.1}}, {{lr: 0.2}}]"
+def _after(value: Any) -> tuple[str, ...]:
+    given = value if isinstance(value, list | tuple) else re.split(r"[\s,:]+", text(value).strip())
+    for job_id in map(text, given):
+        if not re.fullmatch(r"[1-9][0-9]{0,9}(_[0-9]{1,10})?", job_id):
+            raise InputError(
+                f"{job_id!r} is not a job's id", "give the number that `submit` prints"
             )
-            raise InputError(f"{text(value)!r} is not a number of runs", fix)
-        return int(value)
-    if not value:
-        raise InputError("the list is empty", "add a mapping for each run")
-    for name in pairs(value[0]):
-        if name in PLACEHOLDERS or not VARIABLE_NAME.fullmatch(str(name)):
-            fix = f"use letters, digits and _, and none of {', '.join(PLACEHOLDERS)}"
-            raise InputError(f"{name!r} cannot name a placeholder", fix, key="0")
-    for index, run in enumerate(value):
-        if pairs(run).keys() != value[0].keys():
-            cause = f"this run has {', '.join(map(str, run))}; the first, {', '.join(value[0])}"
-            raise InputError(cause, "give every run the same names", key=str(index))
-    return tuple(
-        {name: "null" if item is None else text(item) for name, item in run.items()}
-        for run in value
-    )
+    return tuple(map(text, given))
 
 
 def _switch(value: Any) -> Any:
@@ -112,6 +93,8 @@ def _boost(value: Any) -> tuple[str, ...]:
 _BOOST_SCHEMA = WithJsonSchema(
     {"type": ["boolean", "string", "array"], "items": {"enum": [*BOOST_PARTS, "all"]}}
 )
+_RUNS_SCHEMA = WithJsonSchema({"type": ["integer", "object", "array"]})
+_AFTER_SCHEMA = WithJsonSchema({"type": ["integer", "string", "array"]})
 _WORDS_SCHEMA = WithJsonSchema({"type": ["string", "array"]})
 
 
@@ -199,16 +182,12 @@ class Job(Section):
     )
     nodes: Positive = Field(default=1, description="Nodes; with `runs`, elements of a job array.")
     gpus_per_node: Count | None = Field(
-        default=None, description="GPUs on each node. Default: all."
+        default=None, description="GPUs on each node, or 0 for a CPU job. Default: all."
     )
-    runs: (
-        Annotated[
-            Runs, PlainValidator(_runs), AS_IS, WithJsonSchema({"type": ["integer", "array"]})
-        ]
-        | None
-    ) = Field(
+    runs: Annotated[Runs, PlainValidator(parse_runs), AS_IS, _RUNS_SCHEMA] | None = Field(
         default=None,
-        description="Independent runs: a number, or mappings whose names are placeholders.",
+        description="Independent runs: a number, a grid like `{lr: [0.1, 0.01], seed: [0, 1]}`, or "
+        "a list of mappings. Their names are placeholders.",
     )
     gpu_memory_per_run: Size | None = Field(
         default=None,
@@ -271,6 +250,12 @@ class Job(Section):
     env: Env = Field(default={}, description="Variables. They win over the plan's limits.")
     sbatch: Directives = Field(
         default={}, description="Other directives, such as `mail-type: END`."
+    )
+    after: Annotated[tuple[str, ...], PlainValidator(_after), AS_IS, _AFTER_SCHEMA] = Field(
+        default=(), description="Start once these jobs have succeeded, and never if one fails."
+    )
+    snapshot: bool = Field(
+        default=False, description="Run a copy of the project's code as it was at submission."
     )
     srun: SrunOptions = Field(default={}, description="Other srun options, such as `mpi: pmix`.")
     data: Data = Field(default_factory=Data, description="The dataset.")

@@ -149,6 +149,11 @@ class Node(Section):
         amd = any(sign in model for sign in ("amd", "radeon", "instinct", "mi1", "mi2", "mi3"))
         return self.gpu_vendor or ("amd" if amd else "nvidia")
 
+    def at_hand_for(self, job: Job) -> "Node":
+        """Return the node as a job sees it that already has it, and need leave nothing for GPUs."""
+        no_gpus: dict[str, object] = {"gpus": 0, "gpu_numa": ()}
+        return self.model_copy(update=no_gpus) if job.gpus_per_node == 0 else self
+
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Node":
         """Read a node file, in YAML or JSON, or the preset of that name."""

@@ -19,7 +19,7 @@ from hpcfit.model.launchers import LAUNCHERS, Launcher
 from hpcfit.model.node import Node
 from hpcfit.model.programs import Program
 from hpcfit.model.words import Word
-from hpcfit.records.plan import REQUEUE_TRAITS, RequeueMode, RequeueTraits, TuneConfig
+from hpcfit.records.plan import REQUEUE_TRAITS, RequeueMode, RequeueTraits, Snapshot, TuneConfig
 
 JSON_VERSION = 1
 _Model = TypeVar("_Model", bound="_Frozen")
@@ -62,9 +62,15 @@ class EarlierJob(NamedTuple):
     left: tuple[int, ...]
     """The indices of the runs that still have to be started."""
     begun: tuple[int, ...] = ()
-    """The runs in `left` that have been started before."""
-    first_job: str | None = None
-    """The folder of the job that began the sweep."""
+    """The unfinished runs that have been started before."""
+    dropped: tuple[int, ...] = ()
+    """The runs that are no longer in the job's list."""
+    unfinished: tuple[int, ...] = ()
+    """The dropped runs that have not succeeded."""
+    jobs: tuple[str, ...] = ()
+    """The folders of the sweep's jobs so far. The first has the runs' own folders."""
+    workers: int | None = None
+    threads: int | None = None
 
 
 class SlurmRequest(NamedTuple):
@@ -123,6 +129,7 @@ class Plan(_Frozen):
     asked: InstanceOf[Job] | None = Field(default=None, exclude=True, repr=False)
     """The job as the user gave it, without the node file's keys and what hpcfit has added."""
     earlier: InstanceOf[EarlierJob] | None = Field(default=None, exclude=True, repr=False)
+    snapshot: InstanceOf[Snapshot] | None = Field(default=None, exclude=True, repr=False)
     known: InstanceOf[Program] | None = Field(default=None, exclude=True, repr=False)
     invocation: InstanceOf[Invocation] = Field(exclude=True, repr=False)
     request: InstanceOf[SlurmRequest] = Field(exclude=True, repr=False)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from hpcfit.core.files import list_folder, tail
@@ -12,6 +13,7 @@ from hpcfit.records.status import MESSAGES, RUN_STATUS, STATUS, SWEEP, Messages,
 # These folders are next to the job folders.
 LIBRARY_FOLDER = "lib"
 TUNE_FOLDER = "tune"
+SNAPSHOT_FOLDER = "snapshots"
 # These files are in the job's subfolder of `lib`, with its plan and its list of runs.
 RUNTIME_SCRIPT = "runtime.sh"
 TASK_SCRIPT = "task.sh"
@@ -164,6 +166,21 @@ class JobFolder(NamedTuple):
         return self._file("messages", f"{host.replace('/', '%2F')}.{attempt}.{pid}.json")
 
     @property
+    def code(self) -> str:
+        """The folder for the versions of the user's code, and their uncommitted changes."""
+        return self._file("code")
+
+    def continuations(self) -> list["JobFolder"]:
+        """Return the jobs that have resumed the sweep which this job began."""
+        links = (self._file("resumed-by", name) for name in list_folder(self._file("resumed-by")))
+        return [JobFolder(os.path.realpath(link)) for link in links]
+
+    def note_continuation(self, later: "JobFolder") -> None:
+        with suppress(OSError):
+            os.makedirs(self._file("resumed-by"), exist_ok=True)
+            os.symlink(os.path.abspath(later.path), self._file("resumed-by", later.name))
+
+    @property
     def call(self) -> str:
         return self._file("call.pkl")
 
@@ -250,7 +267,11 @@ class JobFolder(NamedTuple):
             sweep = SWEEP.read(original) or SWEEP.read(self.sweep)
         if sweep is None:
             raise FileNotFoundError(f"the list of runs, {original}, is missing")
-        return sweep._replace(indices=sweep.indices or tuple(range(plan.runs)))
+        # Format 2 names only the first of the earlier jobs.
+        earlier = sweep.earlier_jobs or tuple(filter(None, [sweep.first_job]))
+        return sweep._replace(
+            indices=sweep.indices or tuple(range(plan.runs)), earlier_jobs=earlier
+        )
 
     def ending(self, element: int | None = None, on_damage: OnDamage | None = None) -> str | None:
         """Return the job's final state as Slurm names it, or None if it runs or left no trace."""

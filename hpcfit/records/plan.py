@@ -90,6 +90,11 @@ class OwnScript(NamedTuple):
     prefetch_factor: Positive
 
 
+class Snapshot(NamedTuple):
+    project: str
+    copy: str
+
+
 class JobPlan(NamedTuple):
     """The part of a Plan that the runtime and the report read."""
 
@@ -160,6 +165,7 @@ class JobPlan(NamedTuple):
     """All the GPUs that a node has, if that is known."""
     longest_time_seconds: int | None = None
     """The longest time limit that the site allows."""
+    snapshot: Snapshot | None = None
 
     def refitted(self, processes: int, cores: int) -> "JobPlan":
         """Adjust an `hpcfit env` plan to the ranks that the script really started on a node."""

@@ -55,6 +55,19 @@ class Sweep(NamedTuple):
     """The indices of the runs that an earlier job has started."""
     first_job: str | None = None
     """The folder of the job that began the sweep, which has the runs' own folders."""
+    earlier_jobs: tuple[str, ...] = ()
+    """The folders of all jobs that this one continues, in order."""
+    dropped: tuple[int, ...] = ()
+    """The runs that were in an earlier job's list, and are not in this one's."""
+    unfinished: tuple[int, ...] = ()
+    """The dropped runs that have not succeeded."""
+
+    def listed(self, total: int) -> int | tuple[dict[str, str], ...]:
+        """Return the job's `runs` as its user gave them, in the order of their indices."""
+        if self.values is None:
+            return total - len(self.dropped)
+        dropped = set(self.dropped)
+        return tuple(each for index, each in enumerate(self.values) if index not in dropped)
 
 
 class Crash(NamedTuple):

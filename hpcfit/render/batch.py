@@ -56,6 +56,9 @@ def executor_setup(plan: Plan) -> JobScript:
     """Render the setup lines that apply the plan in a script that submitit writes."""
     context = _context(plan, None, ()) | {
         "stock_executor": True,
+        # The executor may make an array, whose elements are jobs of their own.
+        "job_id": "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
+        "${SLURM_ARRAY_JOB_ID:+_$SLURM_ARRAY_TASK_ID}",
         "rendezvous": False,
         "requeues": False,
     }

@@ -14,7 +14,7 @@ from hpcfit.render.library import library_name
 from hpcfit.solver.shape import gpus_to_request
 
 _RANK_VARIABLES = re.compile(r"\$\{?(\w*RANK|SLURM_(PROC|LOCAL|NODE)ID)\b")
-_PASSED_ON = JobPlan._field_defaults.keys() & Job.model_fields.keys() - {"command"}
+_PASSED_ON = JobPlan._field_defaults.keys() & Job.model_fields.keys() - {"command", "snapshot"}
 
 
 def sweep_file(plan: Plan) -> tuple[str, bytes] | None:
@@ -22,15 +22,22 @@ def sweep_file(plan: Plan) -> tuple[str, bytes] | None:
     values = plan.job.runs if isinstance(plan.job.runs, tuple) else None
     if values is None and plan.earlier is None:
         return None
-    left, begun, first_job = plan.earlier or (None, None, None)
-    content = SWEEP.encode(Sweep(left, values, begun, first_job))
+    sweep = Sweep(None, values)
+    if earlier := plan.earlier:
+        first_job = earlier.jobs[0] if earlier.jobs else None
+        carried = earlier.jobs, earlier.dropped, earlier.unfinished
+        sweep = Sweep(earlier.left, values, earlier.begun, first_job, *carried)
+    content = SWEEP.encode(sweep)
     return f"runs-{hashlib.sha256(content).hexdigest()[:12]}.json", content
 
 
 def job_file(plan: Plan) -> bytes:
-    """Serialise the job for `hpcfit report -o`. A list of runs is left out: it has its own file."""
+    """Serialise the job for `hpcfit report -o` and `--resume`.
+
+    A list of runs has its own file, and `after` holds for one submission only.
+    """
     job = plan.asked or plan.job
-    exclude = {"runs"} if isinstance(job.runs, tuple) else set()
+    exclude = {"after", "runs"} if isinstance(job.runs, tuple) else {"after"}
     return json.dumps(job.model_dump(exclude_unset=True, exclude=exclude)).encode()
 
 
@@ -74,6 +81,7 @@ def job_plan(plan: Plan, *, local: bool = False, stock_executor: bool = False) -
         passes_workers=plan.invocation.passes_workers,
         run_variables=plan.invocation.run_variables,
         tuning=plan.tuning,
+        snapshot=plan.snapshot,
         requeue_mode="off" if local or stock_executor else plan.requeue,
         resume_words=len(plan.invocation.resume_args) if plan.packing else 0,
         own_variables=tuple(plan.invocation.env),

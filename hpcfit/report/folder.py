@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hpcfit.core.errors import InputError
 from hpcfit.core.files import list_folder, tail
+from hpcfit.core.output_folders import known_output_folders
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.formats import OnDamage
 from hpcfit.records.measurements import NODE, RANK, Location, NodeRecord
@@ -83,9 +84,15 @@ def find_job(name: str | None, output_dir: str) -> JobFolder:
             raise InputError(f"there is no job in {output}", fix)
         return jobs[-1][1]
     # The elements of an array, such as 123_4, share a folder, except in a script of the user's own.
-    for path in (output / name, output / re.sub(r"^(\d+)_\d+$", r"\1", name), Path(name)):
+    names = name, re.sub(r"^(\d+)_\d+$", r"\1", name)
+    for path in (*(output / each for each in names), Path(name)):
         if JobFolder(str(path)).submitted_at() is not None:
             return JobFolder(str(path))
+    # Ids repeat between clusters and over the years, so the latest job wins.
+    places = () if "/" in name else known_output_folders()
+    folders = (JobFolder(f"{place}/{each}") for place in places for each in names)
+    if found := [(made, folder) for folder in folders if (made := folder.submitted_at())]:
+        return max(found)[1]
     raise InputError(f"{name!r} is neither a job in {output} nor a job's folder", fix)
 
 

@@ -27,7 +27,7 @@ def _as_submitted(job: JobRecords, plan: JobPlan) -> Job:
         keys |= {"gpus_per_node": plan.gpus_per_node, "runs": plan.runs or None}
     if plan.sweep:
         try:
-            keys["runs"] = job.folder.read_sweep(plan).values or plan.runs
+            keys["runs"] = job.folder.read_sweep(plan).listed(plan.runs)
         except FileNotFoundError as error:
             raise InputError(str(error), "apply the advice by hand") from None
     return Job.checked(keys, {"": job.folder.job})

@@ -1,5 +1,6 @@
 """A job's report, of which the text, the JSON and the page are views."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -9,11 +10,13 @@ from hpcfit.core.words import count
 from hpcfit.records.folder import JobFolder
 from hpcfit.report import boost, hooks
 from hpcfit.report.advice import Advice, advise
+from hpcfit.report.code import Code, code_of
 from hpcfit.report.errors.cause import Cause, find_cause, survived_crashes
 from hpcfit.report.folder import JobRecords, read_job
 from hpcfit.report.own_script import own_advice, own_note, reworded
 from hpcfit.report.ranks import StepStats
 from hpcfit.report.remarks import remarks
+from hpcfit.report.runs import RunRow, run_rows, step_figures
 from hpcfit.report.timing import attempts, hangs, imbalance, overhead
 from hpcfit.report.timing.attempts import Attempt
 from hpcfit.report.timing.budget import Budget, time_budget
@@ -38,6 +41,8 @@ class Report(NamedTuple):
     advice: list[Advice]
     notes: list[Note]
     cause: Cause | None
+    runs: list[RunRow]
+    code: Code | None
 
     @property
     def id(self) -> str:
@@ -66,24 +71,6 @@ class Report(NamedTuple):
         if limit:
             text += f"{' of up to' if self.attempts else ' of a limit of'} {format_time(limit)}"
         return text + (f", {rounded(budget.gpu_hours)} GPU-hours" if budget.gpu_hours else "")
-
-    @property
-    def runs(self) -> list[dict[str, Any]]:
-        """The state and figures of each packed run that has started."""
-        found = {each.rank.run: each for each in reversed(self.diagnoses) if each.rank}
-        unseen = Diagnosis("too-short", None, None)
-        hung = {each.first.run for each in self.hangs if each.is_final and each.is_certain}
-        return [
-            {"index": index, "state": run.state, **_figures(found.get(index, unseen))}
-            | (
-                {"verdict": "hung"}
-                if index in hung
-                else {}
-                if index in found
-                else {"verdict": None}
-            )
-            for index, run in sorted(self.job.runs.items())
-        ]
 
     @property
     def job_file(self) -> str:
@@ -123,10 +110,15 @@ def report_of(job: JobRecords) -> Report:
         advice = [own_advice(each, local=job.plan.local) for each in advice]
         notes = list(map(own_note, notes))
         cause = cause and cause._replace(fix=reworded(cause.fix))
+    runs, code = run_rows(job, found), code_of(job)
+    notes = [*(code.notes() if code else ()), *notes]
     timing = budget, all_hangs, all_attempts
-    report = Report(job, found, chosen, *timing, verdict, headline, [], advice, notes, cause)
+    report = Report(
+        job, found, chosen, *timing, verdict, headline, [], advice, notes, cause, runs, code
+    )
     evidence = [*(hangs.evidence(hang) if hang else ()), *attempts.evidence(all_attempts)]
     evidence += [*_start_evidence(budget), *_step_evidence(report), *_node_evidence(job, chosen)]
+    evidence += [code.evidence()] if code else []
     return report._replace(evidence=[*evidence, *boost.evidence(job, chosen), *hooks.evidence(job)])
 
 
@@ -226,8 +218,8 @@ def _waiting(stats: StepStats | None, loader_does: str) -> str:
 
 def _step_evidence(report: Report) -> Iterator[tuple[str, str]]:
     job, diagnosis = report.job, report.chosen
-    if job.run_states:
-        yield "Runs", ", ".join(f"{number:,} {state}" for state, number in job.run_states.items())
+    if states := Counter(row.state for row in report.runs if not row.dropped):
+        yield "Runs", ", ".join(f"{number:,} {state}" for state, number in states.items())
     rank, stats = diagnosis.rank, diagnosis.stats
     if not (rank and stats):
         return
@@ -274,18 +266,6 @@ def _node_evidence(job: JobRecords, diagnosis: Diagnosis) -> Iterator[tuple[str,
         yield "GPU", f"{load}{size if gpu.memory else ''} (GPU {gpu.device})"
 
 
-def _figures(diagnosis: Diagnosis) -> dict[str, Any]:
-    stats, waits, gpu = diagnosis.stats, diagnosis.waits, diagnosis.gpu
-    return {
-        "verdict": diagnosis.verdict,
-        "steps": stats.steps if stats else 0,
-        "data_wait_share": round(waits.wait_share, 4) if waits else None,
-        "epoch_start_share": round(waits.restart_share, 4) if waits else None,
-        "step_seconds": round(stats.step_seconds, 6) if stats else None,
-        "gpu_load": round(gpu.load, 4) if gpu and gpu.load is not None else None,
-    }
-
-
 def as_json(report: Report) -> dict[str, Any]:
     cause, budget, rate = report.cause, report.budget, report.samples_per_second
     return {
@@ -294,7 +274,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "state": report.job.state,
         "error": cause.text if cause else None,
         "error_detail": (cause and cause.detail) or None,
-        **_figures(report.chosen),
+        **step_figures(report.chosen),
         "verdict": report.verdict,
         "step_verdict": report.chosen.verdict if report.verdict else None,
         "elapsed_seconds": budget.elapsed,
@@ -305,7 +285,8 @@ def as_json(report: Report) -> dict[str, Any]:
         "start": budget.start,
         "hangs": [hangs.as_json(each) for each in report.hangs if each.is_certain],
         "attempts": [each._asdict() for each in report.attempts],
-        "runs": report.runs,
+        "runs": [row.as_json() for row in report.runs],
+        "code": report.code and report.code.as_json(),
         "boost": boost.as_json(report.job, report.chosen),
         "hooks": [hook._asdict() for hook in hooks.totals(report.job)],
         "advice": [

@@ -119,7 +119,7 @@ def main() -> None:
     # Something did not survive the signal of preemption. Slurm would have requeued the job later.
     if exit_code and facts and facts.preempted and facts.goes_on and plan and plan.requeuing.is_on:
         facts = facts._replace(requeued=_scontrol("requeue", name, seconds=60) is not None)
-    status = final_status(facts, exit_code) if facts else JobStatus(exit_code)
+    status = final_status(facts, exit_code, cut_short=True) if facts else JobStatus(exit_code)
     record(status, element := name.partition("_")[2] or None)
     if stacks := unlogged_hangs(status):
         with suppress(OSError), open(context.job_folder().log(element), "ab") as log:

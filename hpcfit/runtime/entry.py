@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 _PARTS = {
+    "code": "code.recording",
     "ending": "ending",
     "monitor": "monitor.main",
     "slots": "packing.slots",

@@ -71,6 +71,10 @@ def _gpus(plan: Plan) -> Iterator[Note]:
     if used < taken:
         text = f"The job holds {count(taken, 'GPU')} per node and has processes for {used}."
         yield Note("idle-gpus", "warning", f"{text} `runs: N` fills them with independent runs.")
+    spare = plan.node.cores - plan.cores_per_node
+    if not plan.gpus_per_node and spare < plan.node.gpus:
+        text = f"The job uses none of the node's GPUs, and leaves them {count(spare, 'core')}."
+        yield Note("stranded-gpus", "warning", f"{text} A partition of CPUs would suit it better.")
     if not (plan.packing and used):
         return
     most = -(-plan.processes_per_node // used)

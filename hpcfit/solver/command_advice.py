@@ -6,8 +6,10 @@ from pathlib import PurePath
 
 from hpcfit.core.notes import Note
 from hpcfit.model.command import Command
-from hpcfit.model.job import PLACEHOLDERS, RUN_DIR, Job
+from hpcfit.model.job import Job
 from hpcfit.model.plan import Plan
+from hpcfit.model.runs import PLACEHOLDERS, RUN_DIR
+from hpcfit.model.words import spelling
 
 
 def command_notes(plan: Plan) -> Iterator[Note]:
@@ -23,7 +25,9 @@ def command_notes(plan: Plan) -> Iterator[Note]:
             yield Note("data-not-passed", "warning", f"The command names the original. {message}")
         else:
             yield Note("data-not-passed", "info", message)
-    yield from _placeholders(job, text)
+    # A Hydra sweep has its placeholders only in the words that are run.
+    filled = [spelling(word) for word in command.words if job.runs]
+    yield from _placeholders(job, " ".join([text, *filled]))
     yield from _not_shell(job, command)
 
 

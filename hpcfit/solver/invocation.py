@@ -7,12 +7,52 @@ from graphlib import CycleError, TopologicalSorter
 from hpcfit.core.errors import InputError
 from hpcfit.model.command import Command, parse_command
 from hpcfit.model.job import Job
+from hpcfit.model.launchers import LAUNCHERS
+from hpcfit.model.multirun import Multirun, find_multirun
 from hpcfit.model.node import Node
 from hpcfit.model.plan import Invocation
 from hpcfit.model.words import Variable, Word, joined, spelling, split, variables_in, with_variables
 from hpcfit.records import variables
 
-_PLACEHOLDER = re.compile(r"(\{\w+\})")
+# Hydra's ${data} is no placeholder.
+_PLACEHOLDER = re.compile(r"(?<!\$)(\{\w+\})")
+
+
+def _multirun(job: Job) -> Multirun | None:
+    left_to_hydra = job.launcher and LAUNCHERS[job.launcher].program_starts_ranks
+    return None if left_to_hydra or not job.command else find_multirun(parse_command(job.command))
+
+
+def with_multirun(job: Job) -> Job:
+    """Give a job the runs of the Hydra sweep in its command."""
+    try:
+        if (multirun := _multirun(job)) is None:
+            return job
+        if job.runs and not _has_runs_of(job, multirun):
+            fix = "leave `runs` out, and sweep over that value in the command too"
+            raise InputError("the job has both `runs` and a sweep of Hydra's", fix, key="command")
+    except InputError as error:
+        error.where = job.origin("command")
+        raise
+    return job.replace(runs=multirun.runs)
+
+
+def _has_runs_of(job: Job, multirun: Multirun) -> bool:
+    return isinstance(job.runs, tuple) and job.runs[0].keys() == multirun.runs[0].keys()
+
+
+def _passes_workers(job: Job) -> bool:
+    typed = " ".join(
+        [*(parse_command(job.command).typed if job.command else ()), *job.env.values()]
+    )
+    return "{workers}" in typed or variables.WORKERS in typed
+
+
+def computes_alone(job: Job) -> bool:
+    """Return whether this is a job for CPUs that says nothing of loading in workers."""
+    sets_workers = job.workers is not None or job.override_workers or "workers" in job.boost
+    is_split = sets_workers or job.threads_per_worker or _passes_workers(job)
+    return job.gpus_per_node == 0 and job.command is not None and not is_split
 
 
 def invocation(node: Node, job: Job, workers: int, threads: int) -> Invocation:
@@ -31,6 +71,8 @@ def invocation(node: Node, job: Job, workers: int, threads: int) -> Invocation:
         }
     )
     command = None if job.command is None else parse_command(job.command)
+    if command and (multirun := _multirun(job)) and _has_runs_of(job, multirun):
+        command = command._replace(words=multirun.words)
     if command:
         first, *rest = (_filled(word, values) for word in command.words)
         first = _with_home(first) if command.kind in ("script", "executable") else first
@@ -41,7 +83,6 @@ def invocation(node: Node, job: Job, workers: int, threads: int) -> Invocation:
         _refuse_data("command", *(command.words if command else ()))
         _refuse_data("env", *(env[name] for name in job.env))
     with_braces = {name for name, word in env.items() if job.runs and "{" in spelling(word)}
-    typed = " ".join([*(command.typed if command else ()), *job.env.values()])
     words = (*(command.words if command else ()), *resume, *env.values())
     return Invocation(
         command,
@@ -49,7 +90,7 @@ def invocation(node: Node, job: Job, workers: int, threads: int) -> Invocation:
         env,
         _building_on({variables.DATA}, env),
         _building_on(with_braces, env),
-        passes_workers="{workers}" in typed or variables.WORKERS in typed,
+        passes_workers=_passes_workers(job),
         resume_args=resume,
         uses_run_dir=variables.RUN_DIR in {each.name for each in variables_in(*words)},
     )

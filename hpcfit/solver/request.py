@@ -50,6 +50,14 @@ def slurm_request(
     own = site.sbatch | job.sbatch
     if directives.get("gres") and own.get("gres"):
         own["gres"] = f"{directives['gres']},{own['gres']}"
+    if job.after:
+        conditions = (f"afterok:{':'.join(job.after)}", str(own.get("dependency") or ""))
+        # Most sites would leave the job in the queue for ever once one of those has failed.
+        own = (
+            {"kill-on-invalid-dep": "yes"}
+            | own
+            | {"dependency": ",".join(filter(None, conditions))}
+        )
     srun_options = (
         # In Slurm 22.05 and 23.02, srun does not inherit the job's --cpus-per-task.
         f"--cpus-per-task={cpus}",

@@ -50,7 +50,7 @@ def requeue_mode(job: Job) -> RequeueMode:
     return "restart" if job.resume_args else "should_stop"
 
 
-def launcher(node: Node, job: Job, ranks: int) -> Launcher:
+def launcher(node: Node, job: Job, ranks: int, has_gpus: bool) -> Launcher:
     own = LAUNCHERS[job.launcher] if job.launcher else None
     if job.runs:  # A packed run is one process, which the slot runner starts.
         return NONE
@@ -59,7 +59,8 @@ def launcher(node: Node, job: Job, ranks: int) -> Launcher:
             cause = "Lightning requeues only under the srun launcher"
             raise InputError(cause, "set `launcher: srun`, or leave it out", key="launcher")
         return own or SRUN
-    # torchrun would overwrite the rank variables that the job sets in `env`.
-    if not own and ranks == 1 and job.env.keys() & set(OF_A_RANK):
+    # torchrun would overwrite the rank variables that the job sets in `env`, and a CPU job's
+    # environment need not have torch.
+    if not own and ranks == 1 and (job.env.keys() & set(OF_A_RANK) or not has_gpus):
         return SRUN
     return own or LAUNCHERS[node.site.launcher or TORCHRUN.name]

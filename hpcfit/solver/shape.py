@@ -29,9 +29,16 @@ def find_shape(node: Node, job: Job, runs: int) -> Shape:
     nodes = min(job.nodes, runs) if runs else job.nodes
     runs_per_node = -(-runs // nodes)
     gpus = _gpus(node, job, runs_per_node)
-    whole = node.site.whole_nodes or gpus in (0, node.gpus)
-    cores = node.cores if whole else max(node.cores * gpus // node.gpus, min(gpus, node.cores))
-    memory = available_memory(node, job, 1 if whole else gpus / node.gpus)
+    whole = node.site.whole_nodes or gpus == node.gpus
+    if gpus or whole:
+        share = 1 if whole else gpus / node.gpus
+        cores = node.cores if whole else max(node.cores * gpus // node.gpus, min(gpus, node.cores))
+    else:
+        # A job without GPUs takes one GPU's share, and at most half, so that they stay usable.
+        wanted = (job.processes_per_node or 1) * (job.cores_per_process or 1)
+        cores = min(node.cores, max(wanted, node.cores // max(2, node.gpus)))
+        share = cores / node.cores
+    memory = available_memory(node, job, share)
 
     packing = None
     if runs:
@@ -55,7 +62,9 @@ def find_shape(node: Node, job: Job, runs: int) -> Shape:
     else:
         reason = f"{count(cores, 'core')} / {count(processes, 'process')}"
         reason += f", {cores % processes} left over" if cores % processes else ""
-        reason += "" if whole else f" (the share of {gpus} of {node.gpus} GPUs)"
+        if not whole:
+            share_of = f"the share of {gpus} of {node.gpus} GPUs"
+            reason += f" ({share_of if gpus else 'the other cores are left for the GPUs'})"
         reasons["cores_per_process"] = reason
     whole_memory = whole and job.memory is None
     return Shape(

@@ -12,7 +12,7 @@ from hpcfit.model.job import Job
 from hpcfit.model.node import Node
 from hpcfit.model.plan import EarlierJob, Plan
 from hpcfit.solver import advice, memory, schedule, threads
-from hpcfit.solver.invocation import invocation
+from hpcfit.solver.invocation import computes_alone, invocation
 from hpcfit.solver.placement import place
 from hpcfit.solver.programs import known_program, program_pools, with_program
 from hpcfit.solver.request import Schedule, slurm_request
@@ -25,7 +25,7 @@ def solve(node: Node, job: Job, earlier: EarlierJob | None = None) -> Plan:
     try:
         plan = _fit(node, job, job.run_count)
         if earlier is not None:
-            plan = _fewer_runs(plan, len(earlier.left)).replace(earlier=earlier)
+            plan = _fewer_runs(plan, earlier).replace(earlier=earlier)
         return plan.replace(notes=advice.notes(plan))
     except InputError as error:
         error.where = error.where or job.origin(error.key)
@@ -40,10 +40,17 @@ def revised(plan: Plan, **keys: Any) -> Plan:
     return _fit(plan.node, job, runs).replace(**{name: getattr(plan, name) for name in kept})
 
 
-def _fewer_runs(whole: Plan, runs: int) -> Plan:
+def _fewer_runs(whole: Plan, earlier: EarlierJob) -> Plan:
     """Plan a sweep's remaining runs on the fewest GPUs whose memory share still holds the data."""
-    # Fewer runs must not mean more workers: seeded augmentations depend on their number.
-    job = whole.job.replace(workers=whole.workers, threads_per_worker=whole.threads_per_worker)
+    # Another number of runs must not change the workers, which seeded augmentations depend on.
+    job, runs = whole.job, len(earlier.left)
+    is_own = earlier.workers is None or job.workers not in (None, earlier.workers)
+    job = job.replace(
+        workers=whole.workers if is_own else earlier.workers,
+        threads_per_worker=whole.threads_per_worker
+        if is_own
+        else job.threads_per_worker or earlier.threads,
+    )
     for gpus in (whole.job.gpus_per_node, *range(runs + 1, whole.gpus_per_node)):
         with suppress(InputError):
             plan = _fit(whole.node, job.replace(gpus_per_node=gpus), runs)
@@ -59,13 +66,13 @@ def _fit(node: Node, given: Job, runs: int) -> Plan:
     shape = find_shape(node, job, runs)
     processes, cores, gpu = shape.processes, shape.cores_per_process, shape.gpus > 0
     holds = memory.workers_that_fit(job, shape.memory, processes)
-    split = threads.split_cores(job, cores, gpu, holds)
+    split = threads.split_cores(job, cores, gpu, holds, computes=not known and computes_alone(job))
     budget, preload = memory.budget(
         node, job, shape.memory, shape.whole_memory, processes, split.workers
     )
     limit = schedule.time_limit(node, job)
     warning = schedule.requeue_warning(node, job, limit)
-    launcher = schedule.launcher(node, job, shape.nodes * processes)
+    launcher = schedule.launcher(node, job, shape.nodes * processes, gpu)
     invoked = invocation(node, job, split.workers, split.threads)
     name = job.name or _default_name(invoked.command)
     return Plan(

@@ -16,9 +16,17 @@ class Split(NamedTuple):
     reasons: dict[str, str]
 
 
-def split_cores(job: Job, cores: int, gpu: bool, memory_holds: int) -> Split:
+def split_cores(
+    job: Job, cores: int, gpu: bool, memory_holds: int, *, computes: bool = False
+) -> Split:
     if job.loader == "dali":
         return _dali(job, cores, gpu)
+    if computes:
+        reasons = {
+            "workers": "a CPU job whose command takes no {workers}",
+            "threads_per_worker": "without workers, the process has all its cores",
+        }
+        return Split(0, cores, cores, reasons)
     workers, why_workers = _workers(job, cores, gpu, memory_holds)
     if job.threads_per_worker:
         threads, why = job.threads_per_worker, "set by the job"

@@ -49,6 +49,7 @@ def trial_plan(plan: Plan, budget: float) -> Plan:
         "workers": None if dali else TRIAL_WORKERS,
         "threads_per_worker": TRIAL_WORKERS if dali else 1,
         "monitor": False,
+        "snapshot": False,
         "requeue": False,
         "launcher": plan.launcher,
         "output_dir": f"{job.output_dir}/{TUNE_FOLDER}",

@@ -17,11 +17,13 @@ from hpcfit.core.files import tail
 from hpcfit.launch.executor.watcher import FORGOTTEN, Watcher
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import PLAN
+from hpcfit.records.status import RUN_STATUS
 from hpcfit.slurm.jobs import ENDED, JobRow, cancel, state_of_all
 
 # These are the secondary errors that the other ranks raise once one rank has died.
 _ECHO = re.compile(r"Connection (closed|reset)|Broken pipe|DistNetworkError|NCCL.*(abort|remote)")
 _TRACEBACKS_SHOWN = 3
+_RUN_ENDINGS = {"succeeded": "COMPLETED", "failed": "FAILED"}
 
 
 class JobOutputs(NamedTuple):
@@ -118,6 +120,8 @@ class FittedJob(SlurmJob[Any]):
         }
 
     def logs(self, stream: str = "stdout") -> list[Path]:
+        if self._run_ending():
+            return [Path(self.folder.run_log(self._tasks[0]))]
         return [self._paths.log(element, stream) for element in self._outputs.elements]
 
     def _register_in_watcher(self) -> None:
@@ -160,16 +164,24 @@ class FittedJob(SlurmJob[Any]):
         rows = map(self.watcher.waiting.get, self.slurm_ids().values())
         return next(filter(None, rows), None) if self.state == "PENDING" else None
 
+    def _run_ending(self) -> str | None:
+        """Return the final state of this packed run, if it is one and has ended by itself."""
+        if self._outputs.unit != "run" or not self._outputs.results or self.num_tasks > 1:
+            return None
+        status = RUN_STATUS.read(self.folder.run_status(self._tasks[0]))
+        return _RUN_ENDINGS.get(status.state) if status else None
+
     @property
     def state(self) -> str:
-        return self._state("standard")
+        return self._run_ending() or self._state("standard")
 
     def get_info(self, mode: str = "force") -> dict[str, str]:
-        state, first = self._state(mode), next(iter(self.slurm_ids().values()))
+        state = self._run_ending() or self._state(mode)
+        first = next(iter(self.slurm_ids().values()))
         return {**self.watcher.get_info(first, "cache"), "JobID": self.job_id, "State": state}
 
     def done(self, force_check: bool = False) -> bool:
-        return self._state("force" if force_check else "standard") in ENDED
+        return (self._run_ending() or self._state("force" if force_check else "standard")) in ENDED
 
     def _get_logs_string(self, name: str) -> str | None:
         texts = [path.read_text(errors="replace") for path in self.logs(name) if path.exists()]

@@ -13,7 +13,7 @@ from hpcfit.solver.solve import revised
 
 # The directives that submitit has parameters for. It needs numbers for the first three.
 _NUMBERS = ("nodes", "ntasks-per-node", "cpus-per-task")
-_TEXTS = "job-name account partition qos constraint gpus-per-node gres mem mem-per-cpu mem-per-gpu"
+_TEXTS = "job-name account partition qos constraint gres mem mem-per-cpu mem-per-gpu"
 
 
 def executor_parameters(plan: Plan) -> dict[str, Any]:
@@ -21,6 +21,7 @@ def executor_parameters(plan: Plan) -> dict[str, Any]:
     needs_own_script = {
         "runs": job.runs,
         "container": job.container,
+        "snapshot": job.snapshot,
         "requeue": plan.requeuing.is_on and not plan.requeuing.saves_trainer,
         "data.preload": plan.preload.mode != "off",
     }
@@ -36,6 +37,9 @@ def executor_parameters(plan: Plan) -> dict[str, Any]:
     if plan.requeuing.saves_trainer:
         directives["signal"] = str(directives["signal"]).removeprefix("B:")
     parameters: dict[str, Any] = {name: int(directives.pop(name)) for name in _NUMBERS}
+    # AutoExecutor takes only a number here, so a type of GPU stays among the other directives.
+    if str(directives.get("gpus-per-node")).isdecimal():
+        parameters["gpus-per-node"] = int(directives.pop("gpus-per-node"))
     parameters |= {name: directives.pop(name) for name in _TEXTS.split() if name in directives}
     if plan.time_seconds is None:
         warn("the plan has no time limit, so the executor keeps its own: 5 minutes by default")

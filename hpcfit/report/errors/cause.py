@@ -234,6 +234,12 @@ def _start_and_end(path: str) -> str:
     return end
 
 
+def error_of_run(job: JobRecords, run: int) -> str:
+    """Return one line on why a packed run failed."""
+    found = _first_error(job, run, tail(job.folder.run_log(run), _LOG_LINES, _LOG_BYTES))
+    return found[0].error if found else _ending(job.runs[run].exit_code)
+
+
 def find_cause(job: JobRecords, notes: list[Note], found_hangs: list[Hang]) -> Cause | None:
     """Return the cause of the failure, or None if neither the job nor any of its runs failed."""
     run = min((index for index, each in job.runs.items() if each.state == "failed"), default=None)

@@ -10,11 +10,13 @@ from hpcfit.core.cpulist import parse_cpus
 from hpcfit.core.units import format_time
 from hpcfit.render.library import TEMPLATES
 from hpcfit.report.ranks import RankSummary
+from hpcfit.report.runs import as_cells
 from hpcfit.report.summary import Report, printable
 from hpcfit.report.timing.budget import PARTS
 from hpcfit.report.views.charts import charts
 from hpcfit.report.views.lanes import lanes
 
+_MOST_RUNS = 500
 _MOST_HOSTS = 8
 _MOST_RANKS = 16
 
@@ -76,6 +78,7 @@ def as_html(report: Report) -> str:
         parts=PARTS,
         lanes=rank_lanes,
         more_lanes=more_lanes,
+        runs=as_cells(report.runs, _MOST_RUNS) if report.runs else [],
         maps=maps,
         more_hosts=more_hosts,
         format_time=format_time,

@@ -3,14 +3,16 @@
 from click import style
 
 from hpcfit.core.notes import Note
+from hpcfit.core.tables import aligned
 from hpcfit.core.units import format_time
 from hpcfit.render.terminal import row
 from hpcfit.report.errors.cause import Cause
+from hpcfit.report.runs import as_cells
 from hpcfit.report.summary import Report, printable
 from hpcfit.report.timing.budget import PARTS, Budget
 
 _LABEL = 11
-_MOST_RUNS = 16
+_MOST_RUNS = 40
 _BAR_WIDTH = 46
 _MARKS = {
     "start": ("s", "cyan"),
@@ -35,20 +37,12 @@ def _note(note: Note) -> str:
 
 
 def _runs(report: Report) -> list[str]:
-    runs = report.runs
-    if len(runs) < 2:
+    if len(runs := report.runs) < 2:
         return []
-    rows = [("run", "state", "verdict", "steps", "step", "data wait")]
-    for run in runs[:_MOST_RUNS]:
-        step, wait = run["step_seconds"], run["data_wait_share"]
-        figures = (format_time(step) if step else "-", "-" if wait is None else f"{wait:.0%}")
-        rows.append(
-            (run["index"], run["state"], run["verdict"] or "-", f"{run['steps']:,}", *figures)
-        )
-    lines = ["{:>4}  {:<13}{:<15}{:>8}{:>10}{:>11}".format(*each) for each in rows]
+    lines = aligned(as_cells(runs, _MOST_RUNS))
     if len(runs) > _MOST_RUNS:
         lines.append(f"… and {len(runs) - _MOST_RUNS:,} more; --json has them all")
-    return [" " * (_LABEL - 1) + line for line in lines]
+    return lines
 
 
 def _bar(budget: Budget) -> str:

@@ -26,6 +26,7 @@ def adapt(utils: ModuleType, hook: InstalledHook) -> None:
         one_launch = bool(plan.runs or plan.requeuing.is_on or plan.tuning)
         if one_launch or "SLURM_ARRAY_TASK_ID" in os.environ:
             try:
+                _number_the_run(kwargs["config"], plan.runs)
                 _set_apart(kwargs["config"], kwargs["job_dir_key"], one_launch)
             except Exception as error:
                 raise_if_strict(error)
@@ -37,6 +38,14 @@ def adapt(utils: ModuleType, hook: InstalledHook) -> None:
         if isinstance(outcome := getattr(result, "_return_value", None), Exception):
             messages.note_crash(outcome)
         return result
+
+
+def _number_the_run(config: Any, runs: int) -> None:
+    """Give a run of an expanded sweep the `hydra.job.num` that it has in the whole sweep."""
+    index = context.run_index()
+    if index is not None and f"hydra.job.num={index}" in config.hydra.overrides.hydra:
+        with sys.modules["omegaconf"].read_write(job := config.hydra.job):
+            job.num = job.id = index + runs * job.num
 
 
 def _set_apart(config: Any, key: str, one_launch: bool) -> None:

@@ -29,7 +29,7 @@ _BACKGROUND_SECONDS = 60
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), text)
+    return re.sub(r"(?<!\$)\{(\w+)\}", lambda match: values.get(match[1], match[0]), text)
 
 
 def only_this_gpu(vendor: str, device: str, env: Mapping[str, str]) -> dict[str, str]:

@@ -9,16 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpcfit.core.notes import say, warn
-from hpcfit.core.units import format_time
 from hpcfit.core.watchdog import watchdog
 from hpcfit.records import variables
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import STOPPING_SHARE, JobPlan
 from hpcfit.records.status import SWEEP
+from hpcfit.runtime.code.recording import Starts
 from hpcfit.runtime.context import host, job_folder, job_plan
 from hpcfit.runtime.messages import keep_messages
 from hpcfit.runtime.monitor.gpus import exclusive_devices
 from hpcfit.runtime.packing.runs import Run, free_port
+from hpcfit.runtime.packing.table import table
 from hpcfit.runtime.placement.locality import bind_processes
 from hpcfit.runtime.placement.pinning import job_cpus
 from hpcfit.runtime.requeue.preemption import GraceNotice, seconds_of_grace
@@ -30,7 +31,6 @@ _GRACE_SECONDS = 20
 # The other runs wait at most this long for the one that prepares the data, in case its first batch
 # is never seen.
 _LONGEST_HEAD_START = 600
-_LONGEST_TABLE = 200
 
 
 class Slots:
@@ -50,6 +50,9 @@ class Slots:
                 del self.statuses[index]
         self.begun = {*(sweep.begun or ()), *self.statuses}
         self.first_job = JobFolder(sweep.first_job or folder.path)
+        if sweep.first_job:
+            self.first_job.note_continuation(folder)
+        self.starts = Starts(plan, folder)
         self.head_start = plan.first_run_alone
         self.restarts = plan.requeuing.restarts
         self.waiting = deque(index for index in self.indices if self.state(index) not in _FINISHED)
@@ -127,6 +130,7 @@ class Slots:
                 if other.binding.device == run.binding.device != "":
                     other.had_company = run.had_company = True
             self.running[slot] = run
+            self.starts.note(index)
             run.start(self.plan, self.command[:words], self.values[index] if self.values else {})
 
     def _held_back(self) -> bool:
@@ -166,22 +170,6 @@ class Slots:
             say("ending the runs that did not stop; they start again after the requeue")
             self._end_runs(signal.SIGTERM)
 
-    def table(self) -> str:
-        rows = [("run", "state", "exit", "GPU", "time")]
-        for index in self.indices:
-            if len(self.indices) > _LONGEST_TABLE and self.state(index) in ("succeeded", "waiting"):
-                continue
-            cells: list[object] = [index, self.state(index), None, None, None]
-            if status := self.statuses.get(index):
-                cells[2:] = status.exit_code, status.gpu, format_time(status.seconds)
-            run, state, code, gpu, took = ("-" if cell is None else str(cell) for cell in cells)
-            rows.append((run, state, code, gpu, took))
-        totals = Counter(map(self.state, self.indices))
-        summary = ", ".join(f"{number:,} {state}" for state, number in totals.items())
-        return "\n".join(
-            [summary, *("{:>7}  {:<11}  {:>4}  {:>3}  {}".format(*row) for row in rows)]
-        )
-
 
 def main() -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
@@ -200,7 +188,7 @@ def main() -> int:
     states = set(map(slots.state, slots.indices))
     if plan.tuning:
         return int(states != {"succeeded"})
-    say(slots.table())
+    say(table(folder, slots.indices, slots.values, slots.statuses))
     if states == {"succeeded"}:
         return 0
     stopped = "stopped" in states or (slots.warned_at and states - set(_FINISHED))
@@ -208,5 +196,5 @@ def main() -> int:
         with suppress(OSError):
             Path(os.environ[variables.REQUEUE_FILE]).touch()
             return 0
-    say(f"the same command with --resume {folder.name} starts the runs that have not succeeded")
+    say(f"--resume {folder.name} starts the runs that have not succeeded")
     return 1

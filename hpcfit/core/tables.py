@@ -1,0 +1,20 @@
+"""Tables of plain text, for logs and terminals."""
+
+from collections.abc import Sequence
+
+_WIDEST_VALUE, _WIDEST_LAST_CELL = 32, 100
+
+
+def _shortened(cell: str, most: int) -> str:
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cell[: most + 1])
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return a line for each row. The last column may be long, and an empty cell is a dash."""
+    cells = [[_shortened(cell, _WIDEST_VALUE) or "-" for cell in row[:-1]] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join([*map(str.ljust, first, widths), _shortened(row[-1], _WIDEST_LAST_CELL)]).rstrip()
+        for first, row in zip(cells, rows, strict=True)
+    ]

@@ -1,0 +1,68 @@
+"""Recording the code's version at submission and at each start, and saying when they differ."""
+
+import os
+import time
+from contextlib import suppress
+
+from hpcfit.core.notes import warn
+from hpcfit.records.code import CODE, SUBMITTED, diff_file, version_file, versions_run
+from hpcfit.records.folder import JobFolder
+from hpcfit.records.plan import JobPlan
+from hpcfit.runtime import context
+from hpcfit.runtime.code.git import Reading, project_of, read_version
+from hpcfit.runtime.code.snapshot import link_the_rest
+
+# Runs that start in quick succession share a reading, so that git takes under 5% of the time.
+_READING_LASTS_TIMES_ITS_COST = 20
+
+
+def keep(folder: JobFolder, name: str, reading: Reading) -> None:
+    """A job must not fail over its records, so errors are ignored."""
+    with suppress(OSError):
+        os.makedirs(folder.code, exist_ok=True)
+        CODE.write(version_file(folder, name), reading.version)
+        if reading.diff:
+            # An edit may hold a password, and others may be able to read a job's folder.
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(diff_file(folder, reading.version), flags, 0o600), "wb") as file:
+                file.write(reading.diff)
+
+
+class Starts:
+    """Records the starts of one attempt: its own, or those of its packed runs."""
+
+    def __init__(self, plan: JobPlan, folder: JobFolder) -> None:
+        self._folder, self._attempt = folder, context.number("SLURM_RESTART_COUNT") or 0
+        self._project = None if plan.snapshot or plan.tuning else project_of(plan.command)
+        if plan.snapshot:
+            link_the_rest(plan.snapshot)
+        self._reading: Reading | None = None
+        self._read_again = 0.0
+        self._told: set[str] = set()
+
+    def note(self, run: int | None = None) -> None:
+        if self._project and (began := time.monotonic()) >= self._read_again:
+            self._reading = read_version(self._project)
+            self._read_again = began + (time.monotonic() - began) * _READING_LASTS_TIMES_ITS_COST
+        if self._reading is None:
+            return
+        version = self._reading.version._replace(run=run, attempt=self._attempt, when=time.time())
+        name = f"start.{self._attempt}" + ("" if run is None else f".{run}")
+        keep(self._folder, name, self._reading._replace(version=version))
+        if version.content in self._told:
+            return
+        self._told.add(version.content)
+        submitted = CODE.read(version_file(self._folder, SUBMITTED))
+        first = submitted or next(iter(versions_run(self._folder)), version)
+        if first.content != version.content:
+            who = "the job" if run is None else f"run {run}"
+            since = "was submitted" if submitted else "began"
+            warn(
+                f"the code has changed: {who} starts from {version.described()}, and the job "
+                f"{since} with {first.described()}; `--snapshot` would have frozen it"
+            )
+
+
+def main() -> None:
+    if plan := context.job_plan():
+        Starts(plan, context.job_folder()).note()

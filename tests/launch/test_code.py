@@ -1,0 +1,109 @@
+"""Which code ran, and running it from a snapshot."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import commit_all, hpcfit, text_of, write
+
+EDITS = """
+import os, pathlib, sys, model
+print(model.VERSION, file=open("versions", "a"))
+pathlib.Path("model.py").write_text("VERSION = 'edited in the meantime'")
+import time; time.sleep(1.5)
+"""
+ONE_AFTER_THE_OTHER = "--runs", 2, "--processes-per-node", 1, "--", "train.py", "{index}"
+
+
+def report():
+    return json.loads(hpcfit("report", "--json").stdout), " ".join(hpcfit("report").stdout.split())
+
+
+def test_runs_that_start_from_different_code_are_named():
+    write("train.py", EDITS), write("model.py", "VERSION = 'first'")
+    commit = commit_all()
+    log = hpcfit("run", *ONE_AFTER_THE_OTHER).stderr
+    assert f"run 1 starts from commit {commit[:10]} with changes to model.py" in log
+    found, text = report()
+    assert found["code"] | {"versions": 0} == {
+        "commit": commit,
+        "dirty": False,
+        "snapshot": None,
+        "versions": 0,
+    }
+    assert [version["runs"] for version in found["code"]["versions"]] == [[0], [1]]
+    assert f"Run 1 started from commit {commit[:10]} with changes to model.py" in text
+    diff = Path(found["code"]["versions"][1]["diff"])
+    assert "+VERSION = 'edited" in diff.read_text() and diff.stat().st_mode & 0o077 == 0
+
+
+def test_committing_the_submitted_changes_is_no_change():
+    write("model.py", "1"), write("train.py", ""), commit_all(), write("model.py", "2")
+    commits = "git -c user.name=test -c user.email=test@localhost commit -qam more; sleep 1.5; true"
+    assert "has changed" not in hpcfit("run", *ONE_AFTER_THE_OTHER[:5], "sh", "-c", commits).stderr
+    found, text = report()
+    assert found["code"]["dirty"] and len(found["code"]["versions"]) == 1
+    assert "started from" not in text
+
+
+def test_without_a_repository_nothing_is_recorded_and_a_snapshot_is_refused():
+    write("train.py", "")
+    hpcfit("run", "--", "train.py")
+    assert report()[0]["code"] is None
+    assert "git init" in hpcfit("run", "--snapshot", "--", "train.py", expect=2).stderr
+
+
+FROZEN = """
+import json, pathlib, sys
+for name in ("package/__init__.py", "package/part.py", "src/installed.py", "new.py", "a.yaml"):
+    pathlib.Path(name).write_text("VERSION = 'late'")
+pathlib.Path("mapped/__init__.py").write_text("VERSION = 'late'")
+import package, package.part, installed, new, by_finder
+here = pathlib.Path(__file__).parent.parent
+seen = [each.VERSION for each in (package, package.part, installed, new, by_finder)]
+seen += [open(path).read() for path in (sys.argv[1].split("=")[1], "data/x", here / "data/x")]
+(here / "logs/by-file").write_text(""), pathlib.Path(sys.argv[2]).write_text(json.dumps(seen))
+"""
+# This is how setuptools installs a project in editable mode.
+FINDER = """
+import importlib.util, os, sys
+class Finder:
+    def find_spec(name, path, target=None):
+        if name == "by_finder":
+            return importlib.util.spec_from_file_location(name, os.getcwd() + "/mapped/__init__.py")
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.parametrize("start", [["package/train.py"], ["python", "-m", "package.train"]])
+def test_a_snapshot_freezes_the_code_and_leaves_data_and_results_in_place(start):
+    for name in (
+        "package/__init__.py",
+        "package/part.py",
+        "src/installed.py",
+        "mapped/__init__.py",
+    ):
+        write(name, "VERSION = 'committed'")
+    write("package/train.py", FROZEN), write("a.yaml", "early"), write("logs/.gitkeep", "")
+    write("result.json", ""), write("site/sitecustomize.py", FINDER), commit_all()
+    write("package/part.py", "VERSION = 'modified'"), write("new.py", "VERSION = 'untracked'")
+    write("data/x", "data")
+    path = os.pathsep.join(os.path.abspath(each) for each in ("src", ".", "site"))
+    hpcfit(
+        "run",
+        "--snapshot",
+        "--",
+        *start,
+        "--config=a.yaml",
+        "result.json",
+        env={"PYTHONPATH": path},
+    )
+    assert json.loads(text_of("result.json")) == [
+        *("committed", "modified", "committed", "untracked", "committed"),
+        *("early", "data", "data"),
+    ]
+    assert Path("logs/by-file").exists()
+    assert Path(report()[0]["code"]["snapshot"], "package/part.py").is_file()
+    assert "hpcfit-jobs" not in subprocess.check_output(["git", "status", "--short"], text=True)
