@@ -108,13 +108,8 @@ def map_array(
     return submit_calls(plan, function, iterables)
 
 
-def submitit_parameters(plan: Plan, *, prefixed: bool = False) -> dict[str, Any]:
-    """The plan's resources, limits and pinning, for an executor's `update_parameters`.
-
-    `AutoExecutor` takes them too. With `prefixed=True` they have the names that it prefers, and
-    it does not warn.
-    """
+def submitit_parameters(plan: Plan) -> dict[str, Any]:
+    """The plan's resources, limits and pinning, for a `SlurmExecutor` or an `AutoExecutor`."""
     from hpcfit.launch.executor.parameters import executor_parameters
 
-    parameters = executor_parameters(plan)
-    return {f"slurm_{name}": each for name, each in parameters.items()} if prefixed else parameters
+    return executor_parameters(plan)

@@ -80,15 +80,16 @@ def test_map_array_keeps_each_result_and_each_failure_apart(slurm):
     assert api.map_array(plan, work, []) == []
 
 
-@pytest.mark.filterwarnings("ignore:Setting .* is deprecated")
+@pytest.mark.filterwarnings("error:Setting .* is deprecated")
 def test_the_elements_of_a_stock_executors_array_are_reported_on_their_own(slurm):
     def work(value):
         return 1 / value, os.environ["OMP_NUM_THREADS"]
 
     plan = api.plan(api.Node.load(lab_node()), api.Job(gpus_per_node=1, workers=4, time="5m"))
-    executor, other = (submitit.AutoExecutor("logs", cluster="slurm") for _ in range(2))
-    executor.update_parameters(**api.submitit_parameters(plan))
-    other.update_parameters(**api.submitit_parameters(plan, prefixed=True))
+    executor = submitit.AutoExecutor("logs", cluster="slurm")
+    other = submitit.SlurmExecutor("logs")
+    for each in (executor, other):
+        each.update_parameters(**api.submitit_parameters(plan))
     assert other.parameters == executor.parameters
     jobs = executor.map_array(work, [2, 0, 4])
     assert jobs[2].result() == (0.25, "3")

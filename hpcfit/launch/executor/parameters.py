@@ -1,7 +1,10 @@
 """The plan as parameters of a stock submitit executor."""
 
 import math
+from functools import cache
 from typing import Any
+
+from submitit import AutoExecutor
 
 from hpcfit.core.errors import InputError
 from hpcfit.core.notes import warn
@@ -13,7 +16,31 @@ from hpcfit.solver.solve import revised
 
 # The directives that submitit has parameters for. It needs numbers for the first three.
 _NUMBERS = ("nodes", "ntasks-per-node", "cpus-per-task")
-_TEXTS = "job-name account partition qos constraint gres mem mem-per-cpu mem-per-gpu"
+_TEXTS = "job-name account partition qos constraint gpus-per-node gres mem mem-per-cpu mem-per-gpu"
+
+
+class _SetupLines(list[str]):
+    """The value of `setup`, by which an AutoExecutor knows the plan's parameters."""
+
+    parameter_names: tuple[str, ...] = ()
+
+
+@cache
+def _teach_auto_executor() -> None:
+    """Make AutoExecutor take the plan's parameters for Slurm's.
+
+    It wants the prefix `slurm_`, which SlurmExecutor refuses. Without the prefix it takes `setup`
+    for its local executor's, and silently drops all limits.
+    """
+    update = AutoExecutor._internal_update_parameters
+
+    def update_with_prefix(self: AutoExecutor, **given: Any) -> None:
+        if isinstance(setup := given.get("setup"), _SetupLines):
+            for name in given.keys() & setup.parameter_names:
+                given[f"slurm_{name}"] = given.pop(name)
+        update(self, **given)
+
+    AutoExecutor._internal_update_parameters = update_with_prefix  # type: ignore[method-assign]
 
 
 def executor_parameters(plan: Plan) -> dict[str, Any]:
@@ -37,9 +64,6 @@ def executor_parameters(plan: Plan) -> dict[str, Any]:
     if plan.requeuing.saves_trainer:
         directives["signal"] = str(directives["signal"]).removeprefix("B:")
     parameters: dict[str, Any] = {name: int(directives.pop(name)) for name in _NUMBERS}
-    # AutoExecutor takes only a number here, so a type of GPU stays among the other directives.
-    if str(directives.get("gpus-per-node")).isdecimal():
-        parameters["gpus-per-node"] = int(directives.pop("gpus-per-node"))
     parameters |= {name: directives.pop(name) for name in _TEXTS.split() if name in directives}
     if plan.time_seconds is None:
         warn("the plan has no time limit, so the executor keeps its own: 5 minutes by default")
@@ -47,8 +71,12 @@ def executor_parameters(plan: Plan) -> dict[str, Any]:
         parameters["time"] = math.ceil(plan.time_seconds / 60)
     setup = executor_setup(plan)
     install_runtime(plan, setup)
-    return {name.replace("-", "_"): value for name, value in parameters.items()} | {
+    lines = _SetupLines(setup.text.splitlines())
+    parameters = {name.replace("-", "_"): value for name, value in parameters.items()} | {
         "additional_parameters": directives,
-        "setup": setup.text.splitlines(),
+        "setup": lines,
         "srun_args": list(plan.request.srun_options),
     }
+    lines.parameter_names = tuple(parameters)
+    _teach_auto_executor()
+    return parameters
