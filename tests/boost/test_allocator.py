@@ -310,7 +310,9 @@ def growth(then=list):
     then()
     return (resident() - before) >> 20
 def epoch(): list(torch.utils.data.DataLoader(range(9)))
-tell(at_start=growth(), by_a_later_epoch=epoch() or growth(epoch), within_an_epoch=growth())
+at_start, by_a_later_epoch = growth(), epoch() or growth(epoch)
+# tcmalloc releases one span by itself every few gigabytes, which may hit one of two rounds.
+tell(at_start=at_start, by_a_later_epoch=by_a_later_epoch, within_an_epoch=growth() + growth())
 """
 
 
