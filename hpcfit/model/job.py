@@ -5,7 +5,14 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
 
 from hpcfit.core.errors import InputError
 from hpcfit.model.base import Section, file_origins
@@ -65,6 +72,12 @@ def _after(value: Any) -> tuple[str, ...]:
                 f"{job_id!r} is not a job's id", "give the number that `submit` prints"
             )
     return tuple(map(text, given))
+
+
+def _timeout(seconds: int) -> int:
+    if not seconds:
+        raise InputError("every pause would be a hang", "write a time such as 30m")
+    return seconds
 
 
 def _switch(value: Any) -> Any:
@@ -275,7 +288,7 @@ class Job(Section):
     max_requeues: Count = Field(
         default=10, description="How often the time limit or a hang may requeue it."
     )
-    hang_timeout: Span | None = Field(
+    hang_timeout: Annotated[Span, AfterValidator(_timeout)] | None = Field(
         default=None,
         description="How long without progress or work counts as a hang. Default: 10m, or three "
         "times the longest pause that the job has recovered from.",

@@ -212,7 +212,7 @@ def _waiting(stats: StepStats | None, loader_does: str) -> str:
         text = f"The training spends {stats.restart_share:.0%} of its time starting epochs"
         rest = f", and waits for data in {stats.wait_share:.0%} of the rest"
         return f"{text}{rest if stats.wait_share >= STARVED else ''}."
-    waits = f"The training waits for data {stats.wait_share:.0%} of the time"
+    waits = f"The training waits for data in {stats.wait_share:.0%} of each step"
     return f"{waits}, while its loader {loader_does}."
 
 

@@ -70,8 +70,10 @@ def note_crash(error: BaseException) -> None:
 
         text = f"{type(error).__name__}: {error}".strip().removesuffix(":")
         # An error forwarded from a worker or a rank ends in the original traceback, so keep its
-        # end.
-        text = text[-_LONGEST:] if "Traceback (most" in text else text[:_LONGEST]
+        # end too.
+        if len(text) > _LONGEST and "Traceback (most" in text:
+            text = f"{text[:200]}\n…\n{text[203 - _LONGEST :]}"
+        text = text[:_LONGEST]
         _save(Crash(text, own_line(traceback.extract_tb(error.__traceback__))))
 
 

@@ -42,6 +42,12 @@ def test_known_errors_get_their_fix_and_others_none(text, fix):
     assert [fix in each for each in report["advice"]] == [True] * bool(fix)
 
 
+def test_a_spawned_ranks_error_is_not_blamed_on_its_parent():
+    text = "ProcessRaisedException: \n\n-- Process 1 terminated with the following error:\n"
+    text += "Traceback (most recent call last):\n  File 'train.py'\nKeyError: 'label'"
+    assert crashed(text)["error"] == "KeyError: 'label' (rank 1 on n7)"
+
+
 def test_no_row_of_the_table_is_hidden_by_an_earlier_one():
     for known in KNOWN_ERRORS:
         for sign in known.signs:

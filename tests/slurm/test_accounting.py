@@ -95,7 +95,7 @@ def test_the_list_has_hpcfits_jobs_and_the_users_others(slurm):
     everyone = json.loads(hpcfit("report", "--list", "--user", "all", "--json", cwd="staff").stdout)
     rows = {row["job"]: row for row in everyone}
     assert rows[own]["gpu_hours"] > 0 and rows[own]["user"] == rows[other]["user"] == getuser()
-    assert rows[own]["seconds"] == round(report(own)["elapsed_seconds"])  # Its folder was found.
+    assert rows[own]["gpu_hours"] == report(own)["gpu_hours"]  # Its folder was found.
     assert report("--list", "--user", "nobody") == report("--list", "--until", "2020-01-01") == []
 
 

@@ -30,6 +30,8 @@ _KILLED_TASK = re.compile(
     r"(Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception)",
     re.MULTILINE,
 )
+# A program that spawns its ranks raises their errors as its own.
+_SPAWNED_RANK = re.compile(r"^Process\w+Exception:[\s-]*[Pp]rocess (\d+) terminated with")
 # These are the secondary errors that launchers and other ranks raise once a rank has died.
 _ECHO = re.compile(
     r"ChildFailedError|SignalException|ProcessRaisedException|by peer|ncclRemoteError"
@@ -102,7 +104,10 @@ def _own_errors(job: JobRecords, run: int | None) -> Iterator[tuple[Cause, Crash
     }
     for each, crash in recorded:
         if crash.text and not _ECHO.search(error := _innermost(crash.text)):
-            yield Cause(each.who, error, crash.place, each.host), crash
+            if spawned := _SPAWNED_RANK.search(crash.text):
+                yield Cause(f"rank {spawned[1]}", error, "", each.host), crash
+            else:
+                yield Cause(each.who, error, crash.place, each.host), crash
     # A launcher ends the remaining ranks with SIGTERM, and with SIGKILL if they do not obey.
     ended = [(each, crash) for each, crash in recorded if not crash.text]
     for each, crash in sorted(ended, key=lambda pair: pair[1].exit_code == 128 + signal.SIGKILL):

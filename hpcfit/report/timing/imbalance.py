@@ -3,11 +3,13 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 
 from hpcfit.core.notes import Note
 from hpcfit.core.units import GIB, format_time
 from hpcfit.core.words import count
 from hpcfit.report.folder import JobRecords
+from hpcfit.report.ranks import RankTime
 from hpcfit.report.timing.budget import PARTS, Budget
 
 _NOTABLE_SHARE, _LEAST_SECONDS = 0.1, 2
@@ -20,14 +22,20 @@ def notes(job: JobRecords, budget: Budget) -> Iterator[Note]:
         yield from _lone_work(job, budget)
 
 
+def _most_at_once(ranks: list[RankTime]) -> int:
+    changes = [(each.python_started, 1) for each in ranks] + [(each.saved, -1) for each in ranks]
+    return max(accumulate(change for _, change in sorted(changes)), default=0)
+
+
 def _idle_gpus(job: JobRecords) -> Iterator[Note]:
     assert job.plan is not None
     held, by_host = job.plan.held_gpus or job.plan.gpus_per_node, defaultdict(list)
     stepping = [rank for rank in job.ranks if rank.stats]
     latest = max((rank.location.attempt for rank in stepping), default=None)
-    for rank in job.ranks:
-        if rank.location.attempt == latest:
-            by_host[rank.location.host].append(rank)
+    # Count processes, since trainings that a user's own script runs side by side are all rank 0.
+    for each in job.rank_times:
+        if each.location.attempt == latest:
+            by_host[each.location.host].append(each)
     nodes = {place.host: node for place, node in job.nodes.items() if place.attempt == latest}
     idle = {}
     for host in dict.fromkeys([*by_host, *nodes]) if stepping else ():
@@ -41,7 +49,7 @@ def _idle_gpus(job: JobRecords) -> Iterator[Note]:
             if node
             else 0
         )
-        if (unused := held - max(len(ranks), filled)) > 0:
+        if (unused := held - max(_most_at_once(ranks), filled)) > 0:
             idle[host] = unused
     if idle:
         named = [f"{unused} of {held} on {host}" for host, unused in idle.items()]

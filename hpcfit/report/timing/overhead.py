@@ -103,6 +103,8 @@ def time_limit_advice(job: JobRecords, plan: JobPlan, budget: Budget) -> Iterato
         yield Advice(why, (_time_line(enough),))
     elif job.state == "TIMEOUT" and budget.share("end") < LARGE_SHARE:
         done, fix = job.run_states["succeeded"], "Let it go on across limits with --requeue"
+        if plan.requeuing.is_on:
+            fix = "It did not stop at its warning, so raise `requeue_warning`"
         if done and plan.runs:
             why = f"{done:,} of {count(plan.runs, 'run')} finished within the time limit."
             needed = _limit(1.2 * limit * plan.runs / done)
@@ -113,4 +115,4 @@ def time_limit_advice(job: JobRecords, plan: JobPlan, budget: Budget) -> Iterato
         if needed > limit:
             yield Advice(f"{why} {fix}, or ask for {format_time(needed)}.", (_time_line(needed),))
         else:
-            yield Advice(f"{why} {fix}, since the site allows no longer limit.")
+            yield Advice(f"{why} {fix}. The site allows no longer limit.")

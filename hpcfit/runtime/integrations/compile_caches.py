@@ -24,7 +24,8 @@ _LEAST_FREE_BYTES = 1 << 30
 
 def _private_folder() -> str | None:
     """Return a local folder that only this user can write to, and that may hold compiled code."""
-    for parent in filter(None, (os.getenv("SLURM_TMPDIR"), os.getenv("TMPDIR"), "/tmp")):
+    # /tmp comes first, since Inductor's default is there and the node's next job finds it again.
+    for parent in filter(None, ("/tmp", os.getenv("SLURM_TMPDIR"), os.getenv("TMPDIR"))):
         with suppress(OSError):
             disk = os.statvfs(parent)
             usable = disk.f_bavail * disk.f_frsize >= _LEAST_FREE_BYTES
