@@ -28,7 +28,7 @@ def made(job_id="7", step=0.1, job=None, **parts):
         ({"validation": 60, "checkpoint": 30}, "fed", "fewer cores"),
         ({"checkpoint": 400}, "overhead", "Save less often"),
         ({"validation": 300, "data_wait": 100}, "overhead", "Validate less often"),
-        ({"validation": 200, "data_wait": 300}, "input-cpu", "boost"),
+        ({"validation": 200, "data_wait": 300}, "input-cpu", "cannot feed"),
         ({"start": 500, "seconds": 99, "imports": 400}, "overhead", "imports"),
         ({"start": 500, "seconds": 99, "staging": 400}, "overhead", "staging"),
         ({"start": 500, "seconds": 99}, "overhead", "set-up"),
