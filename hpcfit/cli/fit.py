@@ -35,10 +35,14 @@ def _solve(node: "Node", job: "Job", resume: str | None) -> "Plan":
     from hpcfit import api
 
     try:
-        return api.plan(node, job, resume=resume)
+        fit = api.plan(node, job, resume=resume)
     except NothingToResumeError as error:
         say(error.cause)
         sys.exit(0)
+    if resume and fit.job.command is None:
+        fix = "submit the function again from Python, for the values that failed"
+        raise InputError(f"job {resume} ran a function, and no command", fix, where="--resume")
+    return fit
 
 
 def _read(node: str, job_file: str | None, resume: str | None, options: dict[str, Any]) -> "Plan":

@@ -1,6 +1,6 @@
 """Tables of plain text, for logs and terminals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _WIDEST_VALUE, _WIDEST_LAST_CELL = 32, 100
 
@@ -8,6 +8,12 @@ _WIDEST_VALUE, _WIDEST_LAST_CELL = 32, 100
 def _shortened(cell: str, most: int) -> str:
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cell[: most + 1])
     return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def varying(runs: Sequence[Mapping[str, str]]) -> list[str]:
+    """Return the names whose values tell runs apart, or all names if none does."""
+    names = list(runs[0]) if runs else []
+    return [name for name in names if len({run.get(name) for run in runs}) > 1] or names
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -20,6 +20,7 @@ from hpcfit.launch.submission import prepare, send_prepared
 from hpcfit.model.plan import Plan
 from hpcfit.model.runs import MAX_RUNS
 from hpcfit.records.folder import LIBRARY_FOLDER
+from hpcfit.records.plan import CALL_MODULE
 from hpcfit.slurm.submission import MaybeQueuedError
 from hpcfit.solver.solve import revised, solve
 
@@ -61,10 +62,10 @@ def _submit(plan: Plan, function: Callable[..., Any], calls: Sequence[Any]) -> F
     parts = [cloudpickle.dumps(each) for each in (function, *calls)]
     library = output_folder(plan.job) / LIBRARY_FOLDER
     call_file = library / f"call-{uuid.uuid4().hex}.pkl"
-    changes: dict[str, Any] = {"command": ("python", "-m", "hpcfit.runtime.call", str(call_file))}
+    changes: dict[str, Any] = {"command": ("python", "-m", CALL_MODULE, str(call_file))}
     if plan.job.python is None and plan.job.container is None:
         changes["python"] = (sys.executable,)  # The function was pickled for this environment.
-    prepared = prepare(revised(plan, **changes), None)
+    prepared = prepare(revised(plan, **changes).replace(asked=plan.asked or plan.job), None)
     plan = prepared.plan
 
     # Ship a copy of cloudpickle, which is pure Python, as the job's environment may lack it.

@@ -31,7 +31,7 @@ class Multirun(NamedTuple):
 
 def find_multirun(command: Command) -> Multirun | None:
     """Return the sweep, or None if this is no command of Hydra's for several runs."""
-    if not (overrides := _overrides(command)):
+    if (overrides := _overrides(command)) is None:
         return None
     words, choices, folder = list(command.words), dict[str, list[str]](), "{run_dir}"
     for position, (key, value) in overrides.items():
@@ -40,13 +40,15 @@ def find_multirun(command: Command) -> Multirun | None:
         if key == _FOLDER:
             folder = ""
             words[position] = _with_subfolder(words[position])
-        elif len(values := _values(key, value)) > 1 or values != [value]:
-            if _depends_on_the_job(words[position]):
-                cause = f"the values of {key} have a variable or a placeholder"
-                raise _refusal(cause, "put that part in a key of its own")
-            name = _placeholder(key, choices)
-            choices[name], words[position] = values, (f"{key}={{{name}}}",)
-    if not choices:
+        elif not _depends_on_the_job(words[position]):
+            # A key with one value is a part of what tells a run from another job's too.
+            if "=" in spelling(words[position]) and not key.startswith(("hydra.", "~")):
+                name = _placeholder(key, choices)
+                choices[name], words[position] = _values(key, value), (f"{key}={{{name}}}",)
+        elif _values(key, value) != [value]:
+            cause = f"the values of {key} have a variable or a placeholder"
+            raise _refusal(cause, "put that part in a key of its own")
+    if all(len(values) == 1 for values in choices.values()):
         cause = "hpcfit finds no sweep in the overrides, and every rank would run all of Hydra's"
         raise _refusal(cause, "write its values there, as in lr=0.1,0.01, or leave -m out")
     # Hydra numbers every run 0, as each is alone. The `hydra.run_dir` hook sets this number.
@@ -60,14 +62,14 @@ def _refusal(cause: str, fix: str) -> InputError:
     return InputError(cause, f"{fix}; {_LEAVE_IT}", key="command")
 
 
-def _overrides(command: Command) -> dict[int, tuple[str, str]]:
+def _overrides(command: Command) -> dict[int, tuple[str, str]] | None:
     """Return the key and value at each position, if Hydra's multirun explains every argument.
 
-    Another program's `-m resnet` is thus left alone.
+    Another program's `-m resnet`, or a bare `-m`, is thus left alone.
     """
     texts = [spelling(word) for word in command.words]
-    if command.kind == "python" or not _MULTIRUN.intersection(texts[1:]):
-        return {}
+    if command.kind == "python" or not _MULTIRUN.intersection(texts[1:]) or texts[1:] == ["-m"]:
+        return None
     found = {}
     for position, text in enumerate(texts[1:], 1):
         if texts[position - 1] in _OPTIONS_WITH_VALUE or text in ("-m", "--multirun"):
@@ -75,7 +77,7 @@ def _overrides(command: Command) -> dict[int, tuple[str, str]]:
         if override := _OVERRIDE.fullmatch(text):
             found[position] = override[1] or text, override[2] or ""
         elif text.partition("=")[0] not in _OPTIONS_WITH_VALUE:
-            return {}
+            return None
     return found
 
 

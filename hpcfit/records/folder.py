@@ -13,7 +13,7 @@ from hpcfit.records.status import MESSAGES, RUN_STATUS, STATUS, SWEEP, Messages,
 # These folders are next to the job folders.
 LIBRARY_FOLDER = "lib"
 TUNE_FOLDER = "tune"
-SNAPSHOT_FOLDER = "snapshots"
+SNAPSHOT_FOLDER = ".snapshots"  # A search of the project with `glob` skips it.
 # These files are in the job's subfolder of `lib`, with its plan and its list of runs.
 RUNTIME_SCRIPT = "runtime.sh"
 TASK_SCRIPT = "task.sh"

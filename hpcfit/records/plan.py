@@ -90,9 +90,16 @@ class OwnScript(NamedTuple):
     prefetch_factor: Positive
 
 
+CALL_MODULE = "hpcfit.runtime.call"
+
+
 class Snapshot(NamedTuple):
     project: str
     copy: str
+
+    @property
+    def file_list(self) -> str:
+        return f"{self.copy}.files"
 
 
 class JobPlan(NamedTuple):
@@ -183,6 +190,10 @@ class JobPlan(NamedTuple):
             trainer_threads=split.trainer_threads,
             loader=LoaderArguments(**loader),  # type: ignore[arg-type]
         )
+
+    @property
+    def calls_function(self) -> bool:
+        return CALL_MODULE in self.command[:3]
 
     @property
     def requeuing(self) -> RequeueTraits:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from hpcfit.core.tables import varying
 from hpcfit.core.units import format_time
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.status import Sweep
@@ -76,7 +77,7 @@ def _rows_of(job: JobRecords, found: list[Diagnosis], sweep: Sweep) -> dict[int,
 
 def as_cells(rows: list[RunRow], most: int) -> list[list[str]]:
     """Return a header and at most `most` rows. Runs that have not succeeded are the last to go."""
-    names, has_jobs = list(rows[0].values), len({row.job for row in rows}) > 1
+    names, has_jobs = varying([row.values for row in rows]), len({row.job for row in rows}) > 1
     kept = sorted(rows, key=lambda row: row.state == "succeeded")[:most]
     cells = [["run", *names, "state", "step", "wait", "verdict", *["job"] * has_jobs, "error"]]
     for row in sorted(kept, key=lambda row: row.index):

@@ -34,10 +34,6 @@ def boot() -> None:
     if plan is None or (plan.own_script and _is_hpcfit()):
         return
     messages.keep_messages()
-    if plan.snapshot:
-        from hpcfit.runtime.code.snapshot import import_from
-
-        import_from(plan.snapshot)
     if "allocator" in plan.boost:
         from hpcfit.runtime.boost.allocator import start_allocator
 

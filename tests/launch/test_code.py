@@ -56,15 +56,28 @@ def test_without_a_repository_nothing_is_recorded_and_a_snapshot_is_refused():
 
 
 FROZEN = """
-import json, pathlib, sys
-for name in ("package/__init__.py", "package/part.py", "src/installed.py", "new.py", "a.yaml"):
-    pathlib.Path(name).write_text("VERSION = 'late'")
-pathlib.Path("mapped/__init__.py").write_text("VERSION = 'late'")
+import json, multiprocessing, os, pathlib, sys
 import package, package.part, installed, new, by_finder
-here = pathlib.Path(__file__).parent.parent
-seen = [each.VERSION for each in (package, package.part, installed, new, by_finder)]
-seen += [open(path).read() for path in (sys.argv[1].split("=")[1], "data/x", here / "data/x")]
-(here / "logs/by-file").write_text(""), pathlib.Path(sys.argv[2]).write_text(json.dumps(seen))
+
+def in_worker(queue):
+    queue.put(["submitted", package.part.VERSION])
+
+if __name__ == "__main__":
+    here = pathlib.Path(__file__).parent.parent
+    seen = [each.VERSION for each in (package, package.part, installed, new, by_finder)]
+    seen += [open(sys.argv[1]).read(), (here / "b.json").read_text(), (here / "data/x").read_text()]
+    spawn = multiprocessing.get_context("spawn")
+    spawn.Process(target=in_worker, args=[queue := spawn.Queue()]).start()
+    # A tracked file that the job writes is read back as written.
+    pathlib.Path("best.yaml").write_text("written")
+    os.replace(pathlib.Path("best.yaml"), "b.json")
+    seen += [*queue.get(), open("b.json").read(), package.part.__file__, sys.argv[0][-8:]]
+    (here / "checkpoints").mkdir()
+    (here / "checkpoints/seen").write_text(json.dumps(seen))
+"""
+EDIT = """
+for file in package/*.py src/*.py mapped/*.py new.py a.yaml b.json; do echo "late(" > $file; done
+rm package/part.py; echo "# late" >> run.sh; mkdir data; printf data > data/x
 """
 # This is how setuptools installs a project in editable mode.
 FINDER = """
@@ -77,33 +90,25 @@ sys.meta_path.append(Finder)
 """
 
 
-@pytest.mark.parametrize("start", [["package/train.py"], ["python", "-m", "package.train"]])
+@pytest.mark.parametrize("start", ["package/train.py", "python -m package.train", "sh run.sh"])
 def test_a_snapshot_freezes_the_code_and_leaves_data_and_results_in_place(start):
-    for name in (
-        "package/__init__.py",
-        "package/part.py",
-        "src/installed.py",
-        "mapped/__init__.py",
-    ):
-        write(name, "VERSION = 'committed'")
-    write("package/train.py", FROZEN), write("a.yaml", "early"), write("logs/.gitkeep", "")
-    write("result.json", ""), write("site/sitecustomize.py", FINDER), commit_all()
+    for name in ("package/__init__", "package/part", "src/installed", "mapped/__init__"):
+        write(f"{name}.py", "VERSION = 'committed'")
+    write("package/train.py", FROZEN), write("run.sh", "python package/train.py $1\n")
+    write("a.yaml", "early"), write("b.json", "early"), write("best.yaml", "")
+    write("site/sitecustomize.py", FINDER), commit_all()
     write("package/part.py", "VERSION = 'modified'"), write("new.py", "VERSION = 'untracked'")
-    write("data/x", "data")
+    job = {"command": f"{start} {{config}}", "runs": {"config": "a.yaml"}, "snapshot": True}
+    write("job.json", json.dumps(job | {"setup": [f"sh {write('edit', EDIT)}"]}))
     path = os.pathsep.join(os.path.abspath(each) for each in ("src", ".", "site"))
-    hpcfit(
-        "run",
-        "--snapshot",
-        "--",
-        *start,
-        "--config=a.yaml",
-        "result.json",
-        env={"PYTHONPATH": path},
-    )
-    assert json.loads(text_of("result.json")) == [
+    log = hpcfit("run", "job.json", env={"PYTHONPATH": path}).stderr
+    assert json.loads(text_of("checkpoints/seen")) == [
         *("committed", "modified", "committed", "untracked", "committed"),
-        *("early", "data", "data"),
+        *("early", "early", "data", "submitted", "modified", "written"),
+        *(os.path.abspath("package/part.py"), "train.py"),
     ]
-    assert Path("logs/by-file").exists()
-    assert Path(report()[0]["code"]["snapshot"], "package/part.py").is_file()
+    assert "a snapshot cannot freeze run.sh" in log
+    assert "a.yaml has changed" in text_of(next(Path().glob("hpcfit-jobs/*/runs/0.log")))
+    assert text_of(Path(report()[0]["code"]["snapshot"], "b.json")) == "early"
+    assert not list(Path().glob("package/__pycache__/*"))
     assert "hpcfit-jobs" not in subprocess.check_output(["git", "status", "--short"], text=True)

@@ -175,4 +175,4 @@ def test_runs_with_named_values_fail_alone_and_resume():
     last = max(Path("hpcfit-jobs").glob("local-*"), key=os.path.getmtime)
     assert "every run" in hpcfit("run", "job.yaml", "--resume", last, *arguments).stderr
     refused = hpcfit("run", "--runs", "4", "--resume", last, *arguments, expect=2)
-    assert "had 3 runs" in refused.stderr
+    assert "have lr, and these have only numbers" in refused.stderr

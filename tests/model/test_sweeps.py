@@ -60,9 +60,9 @@ def test_hydras_sweeps_become_runs(override, values):
 
 def test_each_run_gets_one_value_a_number_and_a_folder():
     plan = planned("+opt.lr=1,2", "data=a,b", "n=${data}", "w={workers}", "--multirun", "-cn", "x")
-    assert list(plan.job.runs[1].items()) == [("opt_lr", "1"), ("data_", "b")]
+    assert list(plan.job.runs[1].items()) == [("opt_lr", "1"), ("data_", "b"), ("n", "${data}")]
     assert list(map(spelling, plan.invocation.command.words))[1:] == [
-        *("+opt.lr={opt_lr}", "data={data_}", "n=${data}", "w=11", "hydra.job.num={index}"),
+        *("+opt.lr={opt_lr}", "data={data_}", "n={n}", "w=11", "hydra.job.num={index}"),
         *("hydra.sweep.dir='{run_dir}'", "--multirun", "-cn", "x"),
     ]
     assert not [note for note in plan.notes if note.level == "warning"]
@@ -82,6 +82,7 @@ def test_each_run_gets_one_value_a_number_and_a_folder():
         ("a={data}/x,y", "a placeholder"),
         ("a=1,2 hydra/launcher=joblib", "cannot take the place"),
         ("hparams_search=optuna", "finds no sweep"),
+        ("--config-name sweep", "finds no sweep"),
     ],
 )
 def test_a_sweep_that_cannot_be_expanded_is_refused_or_left_to_hydra(words, said):

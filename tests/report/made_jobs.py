@@ -132,6 +132,7 @@ class MadeJob:
         """Most of a batch's time went to code that boost has a hook for."""
         found = Survey("Scans", 0.8, ("nibabel.decode",))
         SURVEY.write(survey_file(JobFolder(str(self.folder)), found.dataset), found)
+        return self
 
     def attempt(self, attempt=0, started=0, ended=600):
         times = {"attempt": attempt, "started": START + started, "ended": START + ended}

@@ -198,8 +198,7 @@ for epoch in range(2):
         if step == 10:
             timed("checkpoint", torch.save, 1, SlowFile())
     for _ in held_out: timed("validation", time.sleep, 0.1)
-print(json.dumps({"clock": clock, "cache": os.environ["TRITON_CACHE_DIR"],
-                  "own": os.environ["TORCHINDUCTOR_CACHE_DIR"]}))
+print(json.dumps({"clock": clock}))
 """
 
 
@@ -207,13 +206,22 @@ print(json.dumps({"clock": clock, "cache": os.environ["TRITON_CACHE_DIR"],
 def test_a_real_training_against_its_own_clock():
     write("slow_import.py", "import time; time.sleep(1); import colorsys")
     write("data/file", "x" * 1000)
-    own = os.path.abspath("mine")
     command = "run", "--data", "data", "--", write("train.py", PHASES), "{data}"
-    seen = json.loads(hpcfit(*command, env={"TORCHINDUCTOR_CACHE_DIR": own}).stdout)
+    seen = json.loads(hpcfit(*command).stdout)
     report = report_json()
     assert {part: report["time"][part] for part in seen["clock"]} == pytest.approx(
         seen["clock"], abs=0.6
     )
     assert report["start"]["imports"] > 1.2 and report["start"]["setup"] > 0.4
     assert sum(report["time"].values()) == pytest.approx(report["elapsed_seconds"])
-    assert seen["own"] == own and os.stat(os.path.dirname(seen["cache"])).st_mode & 0o777 == 0o700
+
+
+def test_a_compilers_cache_is_local_unless_the_script_has_chosen_its_folder():
+    write("triton.py", "")
+    shows = "import triton; print(os.environ['TRITON_CACHE_DIR'])"
+    chooses = "os.environ.setdefault('TRITON_CACHE_DIR', 'mine')"
+    ours, own = (
+        hpcfit("run", "--", write("train.py", f"import os; {first}; {shows}")).stdout.strip()
+        for first in ("pass", chooses)
+    )
+    assert os.stat(os.path.dirname(ours)).st_mode & 0o777 == 0o700 and own == "mine"

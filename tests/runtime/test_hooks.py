@@ -30,7 +30,8 @@ def test_libraries_are_patched_only_by_the_tables_adapters():
         for path in RUNTIME.rglob("*.py")
         if patching.search(path.read_text())
     }
-    assert found - {f"integrations.{name}" for name in adapters} == {"hooks.comparing"}
+    shared = {"hooks.comparing", "integrations.torch.tensors"}  # Adapters call these.
+    assert found - {f"integrations.{name}" for name in adapters} == shared
 
 
 def test_releases_are_compared_by_their_first_two_numbers():

@@ -103,6 +103,8 @@ def _save(dataset: str, entries: list[Any], table: Sequence[Hook], plan: JobPlan
         share = _seconds(entries, {place for name in hooks for place in places[name]}) / total
         survey = Survey(dataset, round(share, 3), hooks)
         SURVEY.write(survey_file(context.job_folder(), dataset), survey)
+    except OSError:
+        pass  # The recorder says so once if the job's disk is full.
     except Exception as error:
         raise_if_strict(error)
 

@@ -12,8 +12,8 @@ from hpcfit.records.code import CodeVersion
 
 _TIMEOUT_SECONDS = 20
 _MOST_NAMES = 50
-# Beyond this, a changed file is data. It is known by its size and time, and is not in the diff.
-_LARGEST_FILE = 10 << 20
+# A larger file is data. It is known by its size and time, and is in no diff and no snapshot.
+LARGEST_FILE = 10 << 20
 
 
 class Reading(NamedTuple):
@@ -24,7 +24,7 @@ class Reading(NamedTuple):
 def git(folder: str, *arguments: str) -> bytes | None:
     """Return the output, or None without git, without a repository, or after a timeout."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    options = "-c", "diff.autoRefreshIndex=false", "-c", f"core.bigFileThreshold={_LARGEST_FILE}"
+    options = "-c", "diff.autoRefreshIndex=false", "-c", f"core.bigFileThreshold={LARGEST_FILE}"
     with suppress(OSError, subprocess.SubprocessError):
         return subprocess.check_output(
             ["git", "-C", folder, *options, *arguments],
@@ -77,7 +77,7 @@ def _blob(path: str, kind: str) -> str:
             inner = read_version(path) if os.path.exists(f"{path}/.git") else None
             version = inner and inner.version
             return (version.content if version.changed else version.commit) if version else ""
-        elif (status := os.stat(path)).st_size > _LARGEST_FILE:
+        elif (status := os.stat(path)).st_size > LARGEST_FILE:
             return f"{status.st_size} {status.st_mtime_ns}"
         else:
             with open(path, "rb") as file:

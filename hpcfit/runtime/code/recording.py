@@ -1,5 +1,6 @@
 """Recording the code's version at submission and at each start, and saying when they differ."""
 
+import filecmp
 import os
 import time
 from contextlib import suppress
@@ -7,10 +8,10 @@ from contextlib import suppress
 from hpcfit.core.notes import warn
 from hpcfit.records.code import CODE, SUBMITTED, diff_file, version_file, versions_run
 from hpcfit.records.folder import JobFolder
-from hpcfit.records.plan import JobPlan
+from hpcfit.records.plan import JobPlan, Snapshot
 from hpcfit.runtime import context
+from hpcfit.runtime.code.frozen import FrozenFiles
 from hpcfit.runtime.code.git import Reading, project_of, read_version
-from hpcfit.runtime.code.snapshot import link_the_rest
 
 # Runs that start in quick succession share a reading, so that git takes under 5% of the time.
 _READING_LASTS_TIMES_ITS_COST = 20
@@ -28,6 +29,15 @@ def keep(folder: JobFolder, name: str, reading: Reading) -> None:
                 file.write(reading.diff)
 
 
+def _warn_of_shell_scripts(snapshot: Snapshot) -> None:
+    """Only Python reads from the snapshot."""
+    with suppress(OSError):
+        scripts = sorted(name for name in FrozenFiles(snapshot, "").names if name.endswith(".sh"))
+        _, changed, missing = filecmp.cmpfiles(*snapshot, scripts, shallow=False)
+        if names := ", ".join([*changed, *missing][:3]):
+            warn(f"the code has changed: a snapshot cannot freeze {names}, since a shell reads it")
+
+
 class Starts:
     """Records the starts of one attempt: its own, or those of its packed runs."""
 
@@ -35,7 +45,7 @@ class Starts:
         self._folder, self._attempt = folder, context.number("SLURM_RESTART_COUNT") or 0
         self._project = None if plan.snapshot or plan.tuning else project_of(plan.command)
         if plan.snapshot:
-            link_the_rest(plan.snapshot)
+            _warn_of_shell_scripts(plan.snapshot)
         self._reading: Reading | None = None
         self._read_again = 0.0
         self._told: set[str] = set()

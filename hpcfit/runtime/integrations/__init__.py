@@ -232,7 +232,9 @@ HOOKS = (
 PROCESS_HOOKS = (
     Hook("torch.failed_ranks", ("torch.distributed.elastic.multiprocessing.errors",),
          "torch.distributed:note_failed_ranks", PUBLIC_TORCH, _records),
-    Hook("python.compile_caches", ("os",), "compile_caches:adapt", PYTHON, _always),
+    Hook("python.snapshot", ("os",), "snapshot:adapt", PYTHON, lambda plan: plan.snapshot),
+    Hook("python.compile_caches", ("triton", "torch._inductor"),
+         "compile_caches:adapt", PYTHON, _always, early=True),
     Hook("python.signal", ("signal",), "python:shield_from_notice", PYTHON, _gets_notice),
     Hook("python.sockets", ("multiprocessing.util",),
          "python:use_short_folder", PYTHON, lambda plan: system_limits.is_tmpdir_too_long()),

@@ -13,10 +13,10 @@ from hpcfit.core import proc
 from hpcfit.runtime.hooks.hook import InstalledHook
 
 _FOLDER = "hpcfit.compiled."
-# Each cache's variable, its subfolder, and another variable with which the user may have moved it.
-_CACHES = (
-    ("TRITON_CACHE_DIR", "triton", "TRITON_HOME"),
-    ("TORCHINDUCTOR_CACHE_DIR", "inductor", "TORCHINDUCTOR_CACHE_DIR"),
+# Each cache's variable, its subfolder, and the variables with which the user may have moved it.
+_CACHES: tuple[tuple[str, str, set[str]], ...] = (
+    ("TRITON_CACHE_DIR", "triton", {"TRITON_HOME", "TORCHINDUCTOR_CACHE_DIR"}),
+    ("TORCHINDUCTOR_CACHE_DIR", "inductor", set()),
 )
 _LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
 _LEAST_FREE_BYTES = 1 << 30
@@ -45,6 +45,6 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
     for name, *_ in _CACHES:
         if f"/{_FOLDER}" in os.environ.get(name, ""):
             del os.environ[name]
-    unset = [(name, sub) for name, sub, other in _CACHES if not os.environ.keys() & {name, other}]
+    unset = [(name, sub) for name, sub, more in _CACHES if not os.environ.keys() & {name, *more}]
     if unset and (folder := _private_folder()):
         os.environ.update({name: f"{folder}/{sub}" for name, sub in unset})

@@ -196,5 +196,6 @@ def main() -> int:
         with suppress(OSError):
             Path(os.environ[variables.REQUEUE_FILE]).touch()
             return 0
-    say(f"--resume {folder.name} starts the runs that have not succeeded")
+    if not plan.calls_function:
+        say(f"--resume {folder.name} starts the runs that have not succeeded")
     return 1

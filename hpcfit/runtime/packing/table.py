@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from hpcfit.core.files import tail
 from hpcfit.core.steps import training_loader
-from hpcfit.core.tables import aligned
+from hpcfit.core.tables import aligned, varying
 from hpcfit.core.units import format_time
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.measurements import RANK
@@ -25,7 +25,7 @@ def table(
     shown = list(indices)
     if len(shown) > _LONGEST_TABLE:
         shown = [index for index in shown if states[index] not in ("succeeded", "waiting")]
-    names, steps = list(values[0]) if values else [], _step_times(folder, shown)
+    names, steps = varying(values or ()), _step_times(folder, shown)
     crashes = {each.run: each.crash.text for each in folder.read_messages() if each.crash}
     rows = [["run", *names, "state", "step", "GPU", "time", "error"]]
     for index in shown:
