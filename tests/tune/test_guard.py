@@ -44,6 +44,8 @@ os.makedirs("next/a"); open("next/a/b", "w").write("new"); os.rename("next", "tr
 os.rename("moved", "backup"); see("tree/a/b", "backup/a", "moved")
 job = os.path.dirname(os.environ.get("_HPCFIT_GUARD", "../"))
 os.symlink(os.path.abspath("22"), f"{job}/link"); open(f"{job}/link", "w").write("linked")
+for name in "pqr": open(name, "w").close()
+os.remove("p"); os.replace("q", "r"); os.mkdir("s"); os.rmdir("s")
 os.rename("new", "renamed"); os.rename(tempfile.mkstemp(dir=".")[1], "from-temporary")
 with sqlite3.connect("db") as base: base.execute("insert into t values (2)")
 seen.append(sqlite3.connect("db").execute("select * from t").fetchall())
@@ -89,6 +91,10 @@ def test_the_script_sees_its_changes_and_nobody_else_does(guarded):
     before = state(project("guarded"))
     found = subprocess.check_output(["python", script], cwd="guarded", env=guarded)
     assert json.loads(found) == json.loads(plain)
+    # A file that the script has made and removed must not claim whoever gets its inode next.
+    claimed = Path(guarded["_HPCFIT_GUARD"]).glob("own-*")
+    present = {path.lstat().st_ino for path in Path().rglob("*")}
+    assert {int(mark.name.rpartition("-")[2]) for mark in claimed} <= present
     write("guarded/renamed/theirs", "Another job has put this here meanwhile.")
     remove_new_files(guarded["_HPCFIT_GUARD"])
     assert os.listdir("guarded/renamed") == ["theirs"]

@@ -192,7 +192,7 @@ REPLACE(int, unlinkat, int folder, text path, int flags) {
     if (find(folder, path, false, &file) == REMOVED)
         return fail(ENOENT);
     if (!is_guarded(&file))
-        return syscall(SYS_unlinkat, folder, path, flags);
+        return note_gone(syscall(SYS_unlinkat, folder, path, flags), &file);
     bool is_folder = S_ISDIR(file.status.st_mode);
     if (is_folder != !!(flags & AT_REMOVEDIR))
         return fail(is_folder ? EISDIR : ENOTDIR);
@@ -236,7 +236,7 @@ static int move_link(struct file *source, struct file *target) {
 
 static int move_content(struct file *source, struct file *target) {
     text to = is_guarded(target) ? target->copy : target->path;
-    syscall(SYS_unlinkat, AT_FDCWD, to, 0);
+    note_gone(syscall(SYS_unlinkat, AT_FDCWD, to, 0), target);
     text from = source->fate == COPIED ? source->copy : source->path;
     if (copy_file(from, to, true) < 0)
         return -1;
@@ -253,8 +253,10 @@ REPLACE(int, renameat2, int old_folder, text old, int folder, text path, unsigne
     source.path[0] = target.path[0] = 0;
     find(old_folder, old, false, &source);
     find(folder, path, false, &target);
-    if (!is_guarded(&source) && !is_guarded(&target))
-        return made(syscall(SYS_renameat2, old_folder, old, folder, path, flags), folder, path);
+    if (!is_guarded(&source) && !is_guarded(&target)) {
+        int result = syscall(SYS_renameat2, old_folder, old, folder, path, flags);
+        return made(flags & RENAME_EXCHANGE ? result : note_gone(result, &target), folder, path);
+    }
     if (source.fate == REMOVED || !target.path[0])
         return fail(ENOENT);
     if (source.fate != COPIED &&

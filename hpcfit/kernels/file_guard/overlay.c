@@ -263,6 +263,15 @@ void note_made_descriptor(int fd) {
         note_made(AT_FDCWD, path);
 }
 
+/* A freed inode goes to the next new file, which may be another job's. */
+int note_gone(int result, const struct file *file) {
+    char mark[PATH_MAX];
+    if (result == 0 && file->fate == OWN &&
+        (S_ISDIR(file->status.st_mode) || file->status.st_nlink == 1))
+        delete(own_mark(&file->status, mark));
+    return result;
+}
+
 int mark_removed(struct file *file) {
     char mark[PATH_MAX];
     *name_mark(file->path) = 1;

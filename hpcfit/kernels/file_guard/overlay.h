@@ -53,6 +53,8 @@ const char *path_to_open(int folder, const char *path, int *flags, struct file *
 void note(enum event event, const char *path);
 void note_made(int folder, const char *path);
 void note_made_descriptor(int fd);
+/* Passes on the result of a call that removes or replaces a file. */
+int note_gone(int result, const struct file *file);
 
 int mark_removed(struct file *file);
 void unmark_removed(struct file *file);
