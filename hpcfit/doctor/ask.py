@@ -37,7 +37,7 @@ def interpreter(python: str | Sequence[str] | None) -> list[str]:
     return words
 
 
-def ask(words: Sequence[str], patience: int = TIMEOUT_SECONDS) -> dict[str, Any]:
+def ask(words: Sequence[str], timeout: int = TIMEOUT_SECONDS) -> dict[str, Any]:
     """Run the probe with this Python command, and return its answer.
 
     The command itself has no time limit, since srun may queue and uv may install packages.
@@ -45,7 +45,7 @@ def ask(words: Sequence[str], patience: int = TIMEOUT_SECONDS) -> dict[str, Any]
     sources = [Path(str(each.__file__)).read_text(encoding="utf-8") for each in (tcmalloc, probe)]
     try:
         done = subprocess.run(
-            [*words, "-c", _START, str(patience), *sources],
+            [*words, "-c", _START, str(timeout), *sources],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

@@ -175,7 +175,7 @@ def _examine(module: str, examine: Callable[[], Iterator[dict[str, Any]]], out: 
     ctypes.CDLL(None).fflush(None)
 
 
-def _start(name: str, out: IO[bytes], log: IO[bytes], patience: int) -> int:
+def _start(name: str, out: IO[bytes], log: IO[bytes], timeout: int) -> int:
     child = os.fork()
     if child:
         return child
@@ -184,13 +184,13 @@ def _start(name: str, out: IO[bytes], log: IO[bytes], patience: int) -> int:
         os.dup2(log.fileno(), 2)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.environ.update(ONEDNN_VERBOSE="1", DNNL_VERBOSE="1", MKL_VERBOSE="1")
-        signal.alarm(patience)
+        signal.alarm(timeout)
         _examine(*_LIBRARIES[name], out)
     finally:
         os._exit(0)
 
 
-def _collect(child: int, out: IO[bytes], log: IO[bytes], patience: int) -> dict[str, Any]:
+def _collect(child: int, out: IO[bytes], log: IO[bytes], timeout: int) -> dict[str, Any]:
     status = os.waitpid(child, 0)[1]
     facts: dict[str, Any] = {}
     out.seek(0)
@@ -202,7 +202,7 @@ def _collect(child: int, out: IO[bytes], log: IO[bytes], patience: int) -> dict[
     if "status" not in facts:
         number = os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0
         if number == signal.SIGALRM:
-            error = f"no answer in {patience} s"
+            error = f"no answer in {timeout} s"
         elif number:
             error = f"killed by {signal.Signals(number).name}"
         else:
@@ -222,13 +222,13 @@ def _tcmalloc(source: str) -> dict[str, Any]:
     return {"path": path, "refusal": refusal}
 
 
-def main(patience: int, tcmalloc_source: str) -> None:
+def main(timeout: int, tcmalloc_source: str) -> None:
     with ExitStack() as stack:
         running = {}
         for name in _LIBRARIES:
             out, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
-            running[name] = _start(name, out, log, patience), out, log
-        libraries = {name: _collect(*each, patience) for name, each in running.items()}
+            running[name] = _start(name, out, log, timeout), out, log
+        libraries = {name: _collect(*each, timeout) for name, each in running.items()}
     flags = re.search(r"^flags\s*:(.*)", _read("/proc/cpuinfo"), re.MULTILINE)
     answer = {
         "python": sys.executable,

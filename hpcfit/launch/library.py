@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from hpcfit.core.errors import InputError
 from hpcfit.core.files import replace_file
 from hpcfit.core.notes import warn
-from hpcfit.core.output_folders import remember_output_folder
 from hpcfit.model.job import Job
 from hpcfit.model.plan import Plan
 from hpcfit.model.words import as_path, expand_here
 from hpcfit.records.folder import LIBRARY_FOLDER
+from hpcfit.records.output_folders import remember_output_folder
 
 if TYPE_CHECKING:
     from hpcfit.render.batch import JobScript

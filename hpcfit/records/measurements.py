@@ -96,7 +96,6 @@ class RankRecord(NamedTuple):
     gpu: str | None
     error: str
     loaders: tuple[LoaderRecord, ...]
-    uses_cache: bool = False
     phases: PhaseRecord | None = None
 
     @property

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from hpcfit.core.errors import InputError
 from hpcfit.core.files import list_folder, tail
-from hpcfit.core.output_folders import known_output_folders
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.formats import OnDamage
 from hpcfit.records.measurements import NODE, RANK, Location, NodeRecord
+from hpcfit.records.output_folders import known_output_folders
 from hpcfit.records.plan import PLAN, JobPlan
 from hpcfit.records.stalls import STALL, Stall
 from hpcfit.records.status import ATTEMPT, STATUS, AttemptTimes, Messages, RunStatus

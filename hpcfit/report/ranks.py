@@ -109,7 +109,6 @@ class RankSummary(NamedTuple):
     workers_in_step: int
     live_workers: int
     """The workers alive at once. Validation workers count if either loader is persistent."""
-    uses_cache: bool
     peer_wait: float | None = None
     """The seconds that a typical step waits for the other ranks, if that is known."""
 
@@ -231,6 +230,5 @@ def summarise(file: str, record: RankRecord) -> RankSummary:
         max(1, sum(each.workers > 0 for each in in_step)),
         sum(each.workers for each in in_step),
         sum(each.workers for each in (*in_step, *live)),
-        record.uses_cache,
         record.phases.peer_wait_seconds if record.phases else None,
     )

@@ -109,7 +109,6 @@ class Recorder:
             gpu=self._device(),
             error=self.error,
             loaders=tuple(log.record(now) for log in list(self.loaders)),
-            uses_cache="hpcfit.caching.api" in sys.modules,
             phases=self.clock.record(now),
         )
         RANK.write(record_path(self.name), record)
