@@ -51,7 +51,7 @@ def test_a_library_that_crashes_hangs_or_fails_takes_no_other_down(bare, monkeyp
     write("lib/PIL/Image.py", "")
     write("lib/PIL/features.py", "def check_feature(name): return False")
     monkeypatch.setenv("PYTHONPATH", str(Path("lib").absolute()))
-    answer = ask([bare], patience=4)
+    answer = ask([bare], timeout=4)
     notes = find_gaps(answer, libraries_in(answer), None, None)
     assert [note.code for note in notes] == [*["broken"] * 4, "slow-jpeg"]
     causes = ("SIGSEGV", "no answer in 4 s", "exit status 3", "libGL.so.1")
