@@ -77,7 +77,7 @@ def send_prepared(prepared: Prepared, results: Sequence[int]) -> FittedJob:
         raise
     if code:
         keep(job.folder, SUBMITTED, code)
-    if plan.earlier:
+    if plan.earlier and plan.earlier.jobs:
         JobFolder(plan.earlier.jobs[0]).note_continuation(job.folder)
     return job
 

@@ -85,7 +85,7 @@ def assert_reported(job, hosts, ranks):
     found = report(job)
     assert found["state"] == "COMPLETED" and found["step_verdict"] not in (None, "too-short"), found
     assert not {"monitor-missing", "damaged-records"} & {note["code"] for note in found["notes"]}
-    names = [name.split(".") for name in os.listdir(f"hpcfit-jobs/{job}/records")]
+    names = [path.name.split(".") for path in Path(f"hpcfit-jobs/{job}/records").glob("*.json")]
     assert {name[0] for name in names} == {"node", *(f"rank-{rank}" for rank in range(ranks))}
     nodes = [json.loads(path.read_text()) for path in Path().glob(f"hpcfit-jobs/{job}/*/node.*")]
     assert sorted(node["host"] for node in nodes) == hosts

@@ -49,7 +49,7 @@ def test_a_job_above_its_partitions_time_is_taken_back_unless_the_trial_is_off(s
     refused = submit("--time", "3d", expect=2)
     assert re.search(r"(?s)could never start.*time.*partition.*--no-trial", refused.stderr)
     assert (refused.stdout, slurm("squeue", "-h")) == ("", "")
-    assert os.listdir("hpcfit-jobs") == ["lib"]
+    assert sorted(os.listdir("hpcfit-jobs")) == [".gitignore", "lib"]
     job_id = submit("--time", "3d", "--no-trial").stdout.strip()
     eventually(lambda: "so it cannot start" in " ".join(hpcfit("report").stdout.split()))
     slurm("scancel", job_id)
