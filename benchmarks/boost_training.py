@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, Dataset
 SIDE, PATCH = 224, 64
 IMAGE_BATCH, VOLUME_BATCH = 16, 2
 IMAGE_KINDS = ("pillow", "timm", "dali")
-VOLUME_KINDS = ("nibabel", "npz", "monai", "monai-cached")
+VOLUME_KINDS = ("nibabel", "npz")
 
 
 class Files(Dataset[torch.Tensor]):
@@ -60,18 +60,6 @@ def read_nifti(path: str) -> torch.Tensor:
 def read_npz(path: str) -> torch.Tensor:
     with np.load(path) as archive:
         return patch_of(archive["volume"])
-
-
-def monai_dataset(files: list[str], cached: bool) -> Dataset[torch.Tensor]:
-    from monai import data, transforms
-
-    steps = [
-        transforms.LoadImage(ensure_channel_first=True),
-        transforms.RandSpatialCrop([PATCH] * 3),
-    ]
-    if cached:
-        return data.CacheDataset(files, steps, progress=False, copy_cache=False)
-    return data.Dataset(files, transforms.Compose(steps))
 
 
 def timm_loader(folder: Path, workers: int) -> Iterable[Any]:
@@ -112,10 +100,7 @@ def make_loader(kind: str, folder: Path, workers: int) -> Iterable[Any]:
         return timm_loader(folder, workers)
     if kind == "dali":
         return dali_loader(files, workers)
-    if kind.startswith("monai"):
-        dataset = monai_dataset(files, cached=kind == "monai-cached")
-    else:
-        dataset = Files(files, {"pillow": read_image, "nibabel": read_nifti, "npz": read_npz}[kind])
+    dataset = Files(files, {"pillow": read_image, "nibabel": read_nifti, "npz": read_npz}[kind])
     size = IMAGE_BATCH if kind in IMAGE_KINDS else VOLUME_BATCH
     return DataLoader(dataset, size, shuffle=True, num_workers=workers, persistent_workers=True)
 

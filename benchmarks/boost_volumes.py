@@ -7,7 +7,6 @@ from harness import target
 ROWS = {
     "nibabel": (".nii.gz", 24, ["nibabel"], 5),
     "npz": (".npz", 24, [], 5),
-    "monai": (".nii.gz", 12, ["nibabel", "monai"], 5),
 }
 
 if __name__ == "__main__":
@@ -16,7 +15,6 @@ if __name__ == "__main__":
         suffix, files, packages, least = ROWS[row]
         if not installed(*packages):
             continue
-        peers = {"CacheDataset": "monai-cached"} if row == "monai" else {}
         with dataset(suffix, 2 if given.tiny else files) as folder:
-            times = against_python(row, row, [folder], given, peers=peers)
+            times = against_python(row, row, [folder], given)
         target("times python", times["boost"], least=least)

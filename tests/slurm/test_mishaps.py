@@ -23,14 +23,14 @@ def submit(*options, command=(PROBE, "hold"), site="", **keywords):
 def small_disk(slurm, tmp_path):
     folder = (slurm.hosts.disks if slurm.hosts else tmp_path) / "small"
     folder.mkdir(exist_ok=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder], check=True)
     yield folder
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def fill(folder):
     with pytest.raises(OSError, match="No space"):
-        (folder / "filler").write_bytes(bytes(5 << 20))
+        (folder / "filler").write_bytes(bytes(17 << 20))
 
 
 @pytest.mark.every_slurm
@@ -120,7 +120,7 @@ def test_a_cancel_during_staging_leaves_nothing(slurm, tmp_path, mode):
 
 
 def test_a_disk_that_fills_while_staging_ends_the_job_with_the_cause(slurm, small_disk):
-    write("data/large", "x" * (5 << 20))
+    write("data/large", "x" * (17 << 20))
     options = ["--launcher", "srun", "--data-size", "1M", "--preload", "disk", "--wait"]
     job_id = submit(*options, site=f"site: {{scratch: {small_disk}}}", expect=1)
     assert re.search("No space left|Wrote only", text_of(f"job-{job_id}.out"))

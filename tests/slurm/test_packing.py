@@ -1,6 +1,7 @@
 """Independent runs on the real Slurm."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def test_five_runs_on_four_gpus_one_failing_then_resumed(slurm):
     write("go", "")
     assert slurm.wait(job_id) == "FAILED"
     table = text_of(f"probe-{job_id}.out").split("4 succeeded, 1 failed\n")[1].splitlines()
-    assert table[3].split()[:4] == ["2", "failed", "7", "2"]
+    assert re.fullmatch(r" *2 +failed +- +2 .* exit status 7 2 is broken", table[3])
     assert text_of(f"hpcfit-jobs/{job_id}/runs/2.log") == "2 is broken\n"
 
     write("fixed", "")
