@@ -1,4 +1,4 @@
-"""Patches of volumes after the first epoch: plain datasets, and MONAI's."""
+"""Patches of volumes after the first epoch, from plain datasets."""
 
 from boost_setup import against_python, dataset, installed, options
 from harness import target

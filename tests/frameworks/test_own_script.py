@@ -59,7 +59,7 @@ def test_hydras_submitit_launcher(current_slurm):
     shape = {"nodes": 2, "tasks_per_node": 2, "gpus_per_node": 2, "cpus_per_task": len(CPUS)}
     options = [f"hydra.launcher.{name}={value}" for name, value in (shape | {"mem_gb": 20}).items()]
     subprocess.run(["python", "app.py", "--multirun", "label=a,b", *options], check=True)
-    jobs = sorted(name for name in os.listdir("hpcfit-jobs") if name != "lib")
+    jobs = sorted(name for name in os.listdir("hpcfit-jobs") if name[0].isdecimal())
     for job, label in zip(jobs, "ab", strict=True):
         assert current_slurm.wait(job) == "COMPLETED"
         assert_fitted(label, HOSTS, 2)
