@@ -54,31 +54,34 @@ def report():
     return json.loads(hpcfit("report", "--json").stdout)
 
 
-@pytest.mark.parametrize("command", TRAININGS, indirect=True)
-def test_the_wait_is_the_loops_own_and_the_batches_are_pythons(command):
-    run_plainly(command)
-    plain = clock()
+def check_recorded(command, plain):
     workers = 0 if command[0] != "python" else 1
     # A timeout this short would take any quiet moment of a healthy training for a hang.
     hpcfit("run", "--workers", workers, "--hang-timeout", "8s", "--on-hang", "stop", "--", *command)
-    assert not report()["hangs"]
-    assert len(plain["batches"]) >= 60
-    assert clock()["batches"] == plain["batches"]
-    assert report()["steps"] >= 50
-    assert report()["data_wait_share"] == pytest.approx(clock()["wait_share"], abs=0.1)
+    found = report()
+    assert clock()["batches"] == plain and not found["hangs"] and found["steps"] >= 50
+    assert found["data_wait_share"] == pytest.approx(clock()["wait_share"], abs=0.1)
 
 
-@pytest.mark.parametrize(
-    "command", [each for each in TRAININGS | WITH_A_WORKER if "fed" not in each], indirect=True
-)
-def test_boost_gives_pythons_batches(command):
-    run_plainly(command)
-    plain, is_nnunet = clock()["batches"], command[0] != "python"
+def check_boosted(command, plain):
+    is_nnunet = command[0] != "python"
     log = hpcfit("run", "--boost", "--workers", 0 if is_nnunet else 3, "--", *command).stderr
-    assert clock()["batches"] == plain and len(plain) >= 60
+    assert clock()["batches"] == plain
     assert " is off" not in log and "boost workers" not in log, log
     served = {hook["name"] for hook in report()["hooks"] if hook["served"]}
     assert not is_nnunet or {"torch.grid_sample", "batchgeneratorsv2.labels"} <= served
+
+
+@pytest.mark.parametrize("command", TRAININGS | WITH_A_WORKER, indirect=True)
+def test_the_batches_are_pythons_and_the_wait_is_the_loops_own(command, request):
+    name = request.node.callspec.params["command"]
+    run_plainly(command)
+    plain = clock()["batches"]
+    assert len(plain) >= 60
+    if name in TRAININGS:
+        check_recorded(command, plain)
+    if "fed" not in name:
+        check_boosted(command, plain)
 
 
 @pytest.mark.parametrize("script", ["train_timm.py", "train_albumentations.py"])
