@@ -187,7 +187,7 @@ def test_a_bad_disk_does_not_touch_the_training(disk):
 import errno
 replace, failures = os.replace, [{disk!r}]
 def bad_replace(*paths):
-    if failures and failures.pop() == "full":
+    if "records" in str(paths[1]) and failures and failures.pop() == "full":
         raise OSError(errno.ENOSPC, "No space left on device")
     time.sleep(1000 * {disk == "hung"})
     replace(*paths)
