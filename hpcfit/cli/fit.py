@@ -169,7 +169,8 @@ def submit(
 
 
 def _diagnose(folder: "JobFolder") -> None:
-    from hpcfit.report.summary import build_report, printable
+    from hpcfit.core.words import printable
+    from hpcfit.report.summary import build_report
 
     with suppress(InputError):
         if cause := build_report(folder).cause:

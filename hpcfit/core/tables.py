@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from hpcfit.core.words import printable
+
 _WIDEST_VALUE, _WIDEST_LAST_CELL = 32, 100
 
 
 def _shortened(cell: str, most: int) -> str:
-    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cell[: most + 1])
+    text = printable(cell[: most + 1])
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from click import style
 
 from hpcfit.core.units import GIB, format_size, format_time
-from hpcfit.core.words import count
+from hpcfit.core.words import count, printable
 from hpcfit.render.terminal import row
 from hpcfit.report.slurm_state import State, state_of
-from hpcfit.report.summary import JSON_VERSION, printable, rounded
+from hpcfit.report.summary import JSON_VERSION, rounded
 from hpcfit.slurm.jobs import JobRow
 from hpcfit.slurm.usage import Usage, amounts, usage
 

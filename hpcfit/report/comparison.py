@@ -9,9 +9,10 @@ from click import style
 
 from hpcfit.core.files import read_text
 from hpcfit.core.units import format_time
+from hpcfit.core.words import printable
 from hpcfit.render.terminal import row
 from hpcfit.report import summary
-from hpcfit.report.summary import JSON_VERSION, Report, printable
+from hpcfit.report.summary import JSON_VERSION, Report
 from hpcfit.report.timing.budget import PARTS
 
 _PLANNED = (

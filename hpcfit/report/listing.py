@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from hpcfit.core.errors import InputError
 from hpcfit.core.units import format_time
+from hpcfit.core.words import printable
 from hpcfit.records.folder import JobFolder
 from hpcfit.report.accounted import gpu_hours
 from hpcfit.report.folder import job_folders, read_job
 from hpcfit.report.slurm_state import same_job, slurm_id, state_of
-from hpcfit.report.summary import printable, report_of, rounded
+from hpcfit.report.summary import report_of, rounded
 from hpcfit.slurm import jobs
 from hpcfit.slurm.jobs import JobRow, Origin
 from hpcfit.slurm.local import slurm_is_here

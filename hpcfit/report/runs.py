@@ -9,7 +9,7 @@ from hpcfit.records.folder import JobFolder
 from hpcfit.records.status import Sweep
 from hpcfit.report.errors.cause import error_of_run
 from hpcfit.report.folder import JobRecords, read_job
-from hpcfit.report.timing.hangs import find_hangs
+from hpcfit.report.timing.hangs import Hang, find_hangs
 from hpcfit.report.verdict import Diagnosis, diagnoses
 
 # Finding an error means reading a log, so further runs show only their exit status.
@@ -45,7 +45,7 @@ def step_figures(diagnosis: Diagnosis) -> dict[str, Any]:
     }
 
 
-def run_rows(job: JobRecords, found: list[Diagnosis]) -> list[RunRow]:
+def run_rows(job: JobRecords, found: list[Diagnosis], hangs: list[Hang]) -> list[RunRow]:
     """Return a row for each run that has started, in this job or an earlier one."""
     sweep = Sweep(None, None)
     if job.plan and job.plan.runs:
@@ -54,13 +54,15 @@ def run_rows(job: JobRecords, found: list[Diagnosis]) -> list[RunRow]:
     rows: dict[int, RunRow] = {}
     for path in sweep.earlier_jobs:
         earlier = read_job(JobFolder(path), lambda _: [])
-        rows |= _rows_of(earlier, diagnoses(earlier), sweep)
-    return [row for _, row in sorted((rows | _rows_of(job, found, sweep)).items())]
+        rows |= _rows_of(earlier, diagnoses(earlier), find_hangs(earlier), sweep)
+    return [row for _, row in sorted((rows | _rows_of(job, found, hangs, sweep)).items())]
 
 
-def _rows_of(job: JobRecords, found: list[Diagnosis], sweep: Sweep) -> dict[int, RunRow]:
+def _rows_of(
+    job: JobRecords, found: list[Diagnosis], hangs: list[Hang], sweep: Sweep
+) -> dict[int, RunRow]:
     by_run = {each.rank.run: each for each in reversed(found) if each.rank}
-    hung = {each.first.run for each in find_hangs(job) if each.is_final and each.is_certain}
+    hung = {each.first.run for each in hangs if each.is_final and each.is_certain}
     failed = sorted(index for index, run in job.runs.items() if run.state == "failed")
     errors = {index: f"exit status {job.runs[index].exit_code}" for index in failed}
     errors |= {index: error_of_run(job, index) for index in failed[:_MOST_ERRORS]}

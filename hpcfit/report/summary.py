@@ -110,7 +110,7 @@ def report_of(job: JobRecords) -> Report:
         advice = [own_advice(each, local=job.plan.local) for each in advice]
         notes = list(map(own_note, notes))
         cause = cause and cause._replace(fix=reworded(cause.fix))
-    runs, code = run_rows(job, found), code_of(job)
+    runs, code = run_rows(job, found, all_hangs), code_of(job)
     notes = [*(code.notes() if code else ()), *notes]
     timing = budget, all_hangs, all_attempts
     report = Report(
@@ -296,8 +296,3 @@ def as_json(report: Report) -> dict[str, Any]:
         "job_yaml": report.job_yaml,
         "notes": [note._asdict() for note in report.notes],
     }
-
-
-def printable(text: str) -> str:
-    """Escape unprintable characters, which could move a terminal's cursor or fail to encode."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -8,10 +8,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from hpcfit.core.cpulist import parse_cpus
 from hpcfit.core.units import format_time
+from hpcfit.core.words import printable
 from hpcfit.render.library import TEMPLATES
 from hpcfit.report.ranks import RankSummary
 from hpcfit.report.runs import as_cells
-from hpcfit.report.summary import Report, printable
+from hpcfit.report.summary import Report
 from hpcfit.report.timing.budget import PARTS
 from hpcfit.report.views.charts import charts
 from hpcfit.report.views.lanes import lanes

@@ -5,10 +5,11 @@ from click import style
 from hpcfit.core.notes import Note
 from hpcfit.core.tables import aligned
 from hpcfit.core.units import format_time
+from hpcfit.core.words import printable
 from hpcfit.render.terminal import row
 from hpcfit.report.errors.cause import Cause
 from hpcfit.report.runs import as_cells
-from hpcfit.report.summary import Report, printable
+from hpcfit.report.summary import Report
 from hpcfit.report.timing.budget import PARTS, Budget
 
 _LABEL = 11
