@@ -323,6 +323,25 @@ def test_a_models_host_copy_is_given_back(tcmalloc):
     assert found["within_an_epoch"] > 900  # Reusing freed arrays is what it is there for.
 
 
+OWN_LOOP = """
+import ctypes, resource, time, torch
+ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # Without huge pages, every new page is one fault.
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(20): torch.ones(1 << 20)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+at_start, deadline = faults(), time.monotonic() + 60
+while (later := faults()) > at_start / 10 and time.monotonic() < deadline: pass
+tell(at_start=at_start, later=later)
+"""
+
+
+@pytest.mark.torch
+def test_a_script_without_a_loader_comes_to_reuse_its_memory(tcmalloc):
+    [found], _ = run(OWN_LOOP)
+    assert found["at_start"] > 1000 and found["later"] <= found["at_start"] / 10
+
+
 def test_huge_pages_that_no_array_fills_are_not_counted_on(monkeypatch):
     monkeypatch.setattr(built_in, "KERNEL_HUGE_PAGES", write("enabled", "[always] madvise never"))
     monkeypatch.setattr(built_in, "HUGE_PAGE_SIZE", write("size", str(512 << 20)))

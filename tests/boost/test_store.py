@@ -8,6 +8,7 @@ import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from unittest import mock
@@ -44,6 +45,13 @@ def content(number):
 def put(store, number, chunks=None):
     data = content(number)
     return store.put(key(number), Decoded(number, len(data), chunks or [data[:7], data[7:]]), 5)
+
+
+def put_among_others(store, number):
+    """A writer gives up when another has the budget's lock, and stores the entry at a later read."""
+    while True:
+        with suppress(BlockingIOError):
+            return put(store, number)
 
 
 def holds(store, number):
@@ -111,7 +119,7 @@ def test_processes_that_read_in_step_store_each_entry_once(node_folder):
 
     def work():
         for number in range(500):
-            holds(store, number) or put(store, number)
+            holds(store, number) or put_among_others(store, number)
 
     assert ended(in_processes(*[work] * 4)) == [0] * 4
     found = store.statistics()
@@ -121,7 +129,7 @@ def test_processes_that_read_in_step_store_each_entry_once(node_folder):
 def test_threads(node_folder):
     store = made(node_folder)
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda number: put(store, number), range(400)))
+        list(pool.map(lambda number: put_among_others(store, number), range(400)))
         assert sum(pool.map(lambda number: holds(store, number), range(400))) >= 390
 
 
@@ -149,7 +157,7 @@ def test_writers_killed_at_random(node_folder):
 
     def work():
         for number in range(reached.value, reached.value + 200):
-            put(store, number)
+            put_among_others(store, number)
             reached.value = max(reached.value, number)
         signal.pause()
 

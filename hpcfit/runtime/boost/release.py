@@ -5,16 +5,22 @@ tcmalloc returns memory only as more is freed, and a trainer on a GPU frees litt
 
 import ctypes
 import os
+import resource
 import sys
+import time
 from functools import cache
 from typing import Any
 
-from hpcfit.core.units import GIB
+from hpcfit.core.background import start_unlisted_thread
+from hpcfit.core.units import GIB, KIB
 from hpcfit.runtime.loaders.base import BatchStream
 from hpcfit.runtime.loaders.events import Listener
 
 # By this batch, the model is on its GPU, even where a framework moves it there late.
 _SETTLED_BATCHES = 3
+# Setting a model up touches each of its bytes only a few times.
+_MOST_TURNOVERS = 8
+_POLL_SECONDS = 0.25
 _returning_at_once = False
 
 
@@ -37,6 +43,19 @@ def begin_setting_up() -> None:
     if _tcmalloc() and "--multiprocessing-fork" not in sys.orig_argv:
         _return_at_once(True)
         os.register_at_fork(after_in_child=keep_freed_memory)
+        start_unlisted_thread(_watch_for_a_loop)
+
+
+def _watch_for_a_loop() -> None:
+    """End the set-up of a script that has no loader, once it keeps asking for new memory.
+
+    Such a script would otherwise run slower than it does without tcmalloc.
+    """
+    while _returning_at_once:
+        time.sleep(_POLL_SECONDS)
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        if usage.ru_minflt * resource.getpagesize() > _MOST_TURNOVERS * usage.ru_maxrss * KIB:
+            keep_freed_memory()
 
 
 def keep_freed_memory() -> None:
