@@ -11,12 +11,23 @@ from contextlib import ExitStack
 from unittest import mock
 
 import pytest
-from boost.differential import Boost, Raised, damaged, encoded, exif_with, outcome, picture
+from boost.differential import (
+    Boost,
+    Raised,
+    damaged,
+    encoded,
+    exif_with,
+    install_now,
+    outcome,
+    picture,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, _webp
 
 from hpcfit.runtime.hooks.hook import release_of
+from hpcfit.runtime.integrations import HOOKS
+from hpcfit.runtime.integrations.pillow import rows
 
 MODES = {
     "JPEG": ["L", "RGB", "CMYK"],
@@ -178,6 +189,16 @@ def test_what_follows_a_pngs_pixels_is_still_read(boost, portion, interlaced, wa
 
     found = boost.assert_hit(reading(boost, content, way, late))
     assert found[0] == ({"late": "text"}, 6, b"abcdef")
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 3), (421, 333), (90_000, 2)])
+def test_the_kernels_store_and_fetch_the_same_rows(boost, size):
+    read = reading(boost, encoded(picture("RGB", size, 0), "PNG"), "bytes")
+    with mock.patch.dict(rows.vector_packings):
+        install_now(next(each for each in HOOKS if each.name == "pillow.rows"), boost.folder)
+        assert list(rows.vector_packings) == ["RGB"]
+        boost.assert_hit(read)
+    boost.assert_hit(read)  # A process without kernels reads what they have stored.
 
 
 def test_loading_stays_lazy(boost):

@@ -48,7 +48,7 @@ def put(store, number, chunks=None):
 
 
 def put_among_others(store, number):
-    """A writer gives up when another has the budget's lock, and stores the entry at a later read."""
+    """A writer gives up while another has locked the budget, and tries again at a later read."""
     while True:
         with suppress(BlockingIOError):
             return put(store, number)

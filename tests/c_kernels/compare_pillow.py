@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 
-from hpcfit.runtime.integrations.pillow import colours, filters, geometry, memory
+from hpcfit.runtime.integrations.pillow import colours, filters, geometry, memory, packing
 
-colours._LEAST_TO_BLEND = colours._LEAST_TO_COPY = 0
+colours._LEAST_TO_BLEND = colours._LEAST_FOR_GREY = packing._LEAST_PIXELS = 0
 MODES = ["RGB", "RGB", "L", "L", "RGBa", "CMYK"]
 TRANSFORMER = Image.Image._Image__transformer
 decimals = st.integers(-20, 20).map(lambda tenths: tenths / 10)
@@ -128,7 +128,19 @@ def converting(modes, size, seed):
     convert(picture(modes[0], size, seed), modes[1], "convert")
     rgb = picture("RGB", size, seed)
     check(
-        "tobytes", lambda lib: colours._prepare_tobytes(lib, rgb), rgb.tobytes(), same=operator.eq
+        "tobytes", lambda lib: packing._prepare_tobytes(lib, rgb), rgb.tobytes(), same=operator.eq
+    )
+
+
+@examples(100)
+@given(st.integers(1, 40), st.integers(0, 3), st.integers(1, 3), seeds)
+def packing_rows(width, top, count, seed):
+    core, rows = picture("RGB", (width, top + count + seed % 2), seed).im, range(top, top + count)
+    check(
+        "rows",
+        lambda lib: partial(packing.packs_like_pillow, packing.vector_packing(lib), core, rows),
+        True,
+        same=operator.is_,
     )
 
 
@@ -142,7 +154,7 @@ def every_colour():
 for test in (
     (every_colour,)
     if "colours" in sys.argv
-    else (resizing, warping, blending, filtering, converting)
+    else (resizing, warping, blending, filtering, converting, packing_rows)
 ):
     test()
 print_outcomes()

@@ -40,6 +40,7 @@ def test_every_instruction_set_gives_pillows_bytes(kind):
     found = served(compare(sys.executable, script, kind))
     assert found["resize"] > 250 and found["affine"] > 150 and found["nearest"] > 80
     assert min(found[name] for name in ("blend", "blur", "smooth", "convert", "tobytes")) >= 60
+    assert found["rows"] == 100
     if kind != "sanitized":
         assert served(compare(sys.executable, script, kind, "colours"))["every colour"] == 3
 

@@ -116,22 +116,3 @@ KERNEL(blend)(const struct image *first, const struct image *out, const struct i
     }
     return DONE;
 }
-
-/* Writes an RGB image without its padding. Two pixels go at once, and each write of eight bytes
- * has two that the next one replaces. */
-KERNEL(pack_rgb)(const struct image *in, uint8_t *out) {
-    const int64_t width = in->width;
-    for (int64_t y = 0; y < in->height; y++) {
-        const uint8_t *from = in->rows[y];
-        int64_t x = 0;
-        for (; x + 2 < width; x += 2, out += 6) {
-            uint64_t two;
-            __builtin_memcpy(&two, from + 4 * x, 8);
-            two = (two & 0xffffff) | two >> 32 << 24;
-            __builtin_memcpy(out, &two, 8);
-        }
-        for (; x < width; x++, out += 3)
-            __builtin_memcpy(out, from + 4 * x, 3);
-    }
-    return DONE;
-}

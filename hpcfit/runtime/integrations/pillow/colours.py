@@ -1,11 +1,5 @@
-"""Kernels for Pillow's `convert`, `blend` and `tobytes`.
+"""Kernels for Pillow's `convert` and `blend`, of which its enhancers are made."""
 
-Its enhancers are made of the first two. NumPy, and so torchvision's `PILToTensor`, reads an image
-through the third.
-"""
-
-import ctypes
-import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -24,18 +18,8 @@ _CONVERSIONS = {
 }
 _MODES = memory.CHANNELS | {"HSV": 3, "RGBA": 4}
 # Pillow does these few operations on a pixel so quickly that a kernel pays only on larger images.
-_LEAST_TO_BLEND, _LEAST_TO_COPY = 1 << 15, 1 << 16
+_LEAST_TO_BLEND, _LEAST_FOR_GREY = 1 << 15, 1 << 16
 _EXAMPLE_SIZE = 301, 218
-# With a null pointer, this makes a bytes object for its maker to fill.
-_unfilled_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
-    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
-)
-
-
-def _require_pixels(image: Any, least: int) -> None:
-    width, height = image.size
-    if width * height < least:
-        raise Declined("small images")
 
 
 def adapt_convert(module: Any, hook: InstalledHook) -> None:
@@ -49,7 +33,7 @@ def _prepare_convert(library: Library, image: Any, /, mode: Any = None) -> Calla
     if type(mode) is not str or (image.mode, mode) not in _CONVERSIONS:
         raise Declined("other conversions")
     if "L" in (image.mode, mode):
-        _require_pixels(image, _LEAST_TO_COPY)
+        memory.require_pixels(image, _LEAST_FOR_GREY)
     source = memory.core_of(image, _MODES)
     if "transparency" in image.info:
         raise Declined("a transparent colour")
@@ -70,7 +54,7 @@ def adapt_blend(module: Any, hook: InstalledHook) -> None:
 
 
 def _prepare_blend(library: Library, /, im1: Any, im2: Any, alpha: Any) -> Callable[[], Any]:
-    _require_pixels(im1, _LEAST_TO_BLEND)
+    memory.require_pixels(im1, _LEAST_TO_BLEND)
     first, second = memory.core_of(im1, _MODES), memory.core_of(im2, _MODES)
     if (first.mode, first.size) != (second.mode, second.size) or not isinstance(alpha, int | float):
         raise Declined("unknown arguments")
@@ -87,25 +71,3 @@ def _blend_examples(*args: Any, **kwargs: Any) -> Iterator[Call]:
     first, second = (memory.noise("RGB", _EXAMPLE_SIZE, seed) for seed in range(2))
     for alpha in (0.6, 0.8, 1.2, -0.6):
         yield (first, second, alpha), {}
-
-
-def adapt_tobytes(module: Any, hook: InstalledHook) -> None:
-    if library := memory.pillow_kernels(hook):
-        kernel = Kernel(partial(_prepare_tobytes, library), _tobytes_examples, operator.eq)
-        replace_with_kernel(module.Image, "tobytes", kernel._replace(first=memory.load), hook)
-
-
-def _prepare_tobytes(library: Library, image: Any, /) -> Callable[[], bytes]:
-    _require_pixels(image, _LEAST_TO_COPY)
-    source = memory.core_of(image, {"RGB": 3})
-
-    def pack() -> bytes:
-        packed: bytes = _unfilled_bytes(None, 3 * source.size[0] * source.size[1])
-        library.run("pack_rgb", memory.pixels_of(source), packed)
-        return packed
-
-    return pack
-
-
-def _tobytes_examples(*args: Any) -> Iterator[Call]:
-    yield (memory.noise("RGB", _EXAMPLE_SIZE),), {}

@@ -6,15 +6,15 @@ checks its size, and handles drafts, frames, palettes, EXIF and what follows the
 
 import sys
 import threading
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from hpcfit.node_memory.store.records import Decoded, StoredRecord
+from hpcfit.node_memory.store.records import Decoded
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, Lookup, library_build
 from hpcfit.runtime.boost.decode.sources import OpenFile, descriptor, whole_file
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
+from hpcfit.runtime.integrations.pillow import rows
 
 _CODECS = {
     "PIL.JpegImagePlugin.JpegImageFile": "jpeg",
@@ -22,12 +22,6 @@ _CODECS = {
     "PIL.PngImagePlugin.PngImageFile": "zip",
     "PIL.TiffImagePlugin.TiffImageFile": "libtiff",
 }
-# These modes pass through the raw codec unchanged. The values are bytes per pixel, although Pillow
-# itself uses 4 for RGB.
-_PIXEL_BYTES = {"L": 1, "P": 1, "LA": 2, "I;16": 2, "I;16B": 2, "RGB": 3, "YCbCr": 3}
-_PIXEL_BYTES |= dict.fromkeys(("RGBA", "CMYK", "I", "F"), 4)
-# Small chunks stay in the CPU's cache, so the pixels do not pass through RAM twice.
-_CHUNK_BYTES = 256 * 1024
 _PNG_CHUNK_LEFT = "_PngImageFile__idat"
 _loading = threading.local()
 
@@ -92,7 +86,7 @@ class _Decoder:
     def setimage(self, pixels: Any, extents: Any = None) -> None:
         self._decoder.setimage(pixels, extents)
         self._lookup = self._reader.look_up(_of_image, self._image, extents)
-        self._ending = self._lookup.fetch(partial(_fill, pixels))
+        self._ending = self._lookup.fetch(partial(rows.fill, pixels))
 
     def setfd(self, file: Any) -> None:
         if not self._ending:
@@ -114,7 +108,7 @@ class _Decoder:
 
 def _of_image(image: Any, extents: Any) -> Inputs:
     pixels, (codec, _, offset, args) = image.im, image.tile[0]
-    if len(image.tile) != 1 or extents != (0, 0, *pixels.size) or not _row_bytes(pixels):
+    if len(image.tile) != 1 or extents != (0, 0, *pixels.size) or not rows.row_bytes(pixels):
         return None
     if codec == "zip" and image.png.im_n_frames is not None:  # Frames build on each other.
         return None
@@ -129,11 +123,6 @@ def _of_image(image: Any, extents: Any) -> Inputs:
     return source, (codec, args, image.decoderconfig, layout, feeding)
 
 
-def _row_bytes(pixels: Any) -> int:
-    width: int = pixels.size[0]
-    return (width + 7) // 8 if pixels.mode == "1" else width * _PIXEL_BYTES.get(pixels.mode, 0)
-
-
 def _describe(image: Any, result: tuple[int, int]) -> Decoded | None:
     # This is a truncated JPEG, to which Pillow has added an end marker.
     if hasattr(image, "_ended"):
@@ -141,32 +130,5 @@ def _describe(image: Any, result: tuple[int, int]) -> Decoded | None:
     codec, pixels = image.tile[0][0], image.im
     position = None if codec == "libtiff" else image.fp.tell()
     chunk_left = getattr(image, _PNG_CHUNK_LEFT) if codec == "zip" else None
-    size = _row_bytes(pixels) * pixels.size[1]
-    return Decoded((result, position, chunk_left), size, _rows(pixels))
-
-
-def _rows(pixels: Any) -> Iterator[bytes]:
-    encoder = sys.modules["PIL.Image"].core.raw_encoder(pixels.mode, pixels.mode)
-    encoder.setimage(pixels, (0, 0, *pixels.size))
-    status = 0
-    while not status:
-        _, status, data = encoder.encode(max(_CHUNK_BYTES, 4 * pixels.size[0]))
-        yield data
-
-
-def _fill(pixels: Any, record: StoredRecord) -> tuple[Any, ...]:
-    """Fill an image from a stored record.
-
-    If this fails halfway, the real decoder writes every pixel again.
-    """
-    decoder = sys.modules["PIL.Image"].core.raw_decoder(pixels.mode, pixels.mode)
-    decoder.setimage(pixels, (0, 0, *pixels.size))
-    row = _row_bytes(pixels)
-    buffer = memoryview(bytearray(min(record.size, max(1, _CHUNK_BYTES // row) * row)))
-    for at in range(0, record.size, len(buffer)):
-        rows = buffer[: record.size - at]
-        record.read_into(rows, at)
-        result = decoder.decode(rows)
-    if result != (-1, 0):
-        raise RuntimeError(f"the raw decoder returned {result}")
-    return tuple(record.description)
+    size = rows.row_bytes(pixels) * pixels.size[1]
+    return Decoded((result, position, chunk_left), size, rows.packed_rows(pixels))

@@ -32,6 +32,7 @@ _PLAIN = {
 # These are the structure's bands, width, height and rows. The mode, which comes first, was text
 # before Pillow 12.
 _FIELDS = struct.Struct("16x3i24xP" if RELEASE < [12] else "12x3i24xP")
+_POINTER_BYTES = struct.calcsize("P")
 _Head = ctypes.c_char * _FIELDS.size
 # These are prototypes of our own, since the training may set other types on `ctypes.pythonapi`.
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -56,10 +57,20 @@ def _fields(core: Any) -> tuple[int, ...]:
     return _FIELDS.unpack(_Head.from_address(_address_in(core.ptr, _CAPSULE)))
 
 
-def pixels_of(core: Any) -> bytes:
-    """Describe a core image to a kernel. The caller must keep the core image alive."""
-    bands, width, height, rows = _fields(core)
-    return images.PIXELS.pack(rows, width, height, bands)
+def pixels_of(core: Any, rows: range | None = None) -> bytes:
+    """Describe a core image, or some of its rows, to a kernel. The caller must keep it alive."""
+    bands, width, height, first_row = _fields(core)
+    if rows is not None:
+        if not 0 <= rows.start <= rows.stop <= height:
+            raise ValueError("the rows are outside the image")
+        first_row, height = first_row + rows.start * _POINTER_BYTES, len(rows)
+    return images.PIXELS.pack(first_row, width, height, bands)
+
+
+def require_pixels(image: Any, least: int) -> None:
+    width, height = image.size
+    if width * height < least:
+        raise Declined("small images")
 
 
 def _is_plain(image: Any) -> bool:
