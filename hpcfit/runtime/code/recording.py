@@ -13,8 +13,8 @@ from hpcfit.runtime import context
 from hpcfit.runtime.code.frozen import FrozenFiles
 from hpcfit.runtime.code.git import Reading, project_of, read_version
 
-# Runs that start in quick succession share a reading, so that git takes under 5% of the time.
-_READING_LASTS_TIMES_ITS_COST = 20
+# Runs that start together share a reading, since git can be slow on a shared filesystem.
+_READING_LASTS_SECONDS = 1
 
 
 def keep(folder: JobFolder, name: str, reading: Reading) -> None:
@@ -51,9 +51,9 @@ class Starts:
         self._told: set[str] = set()
 
     def note(self, run: int | None = None) -> None:
-        if self._project and (began := time.monotonic()) >= self._read_again:
+        if self._project and time.monotonic() >= self._read_again:
             self._reading = read_version(self._project)
-            self._read_again = began + (time.monotonic() - began) * _READING_LASTS_TIMES_ITS_COST
+            self._read_again = time.monotonic() + _READING_LASTS_SECONDS
         if self._reading is None:
             return
         version = self._reading.version._replace(run=run, attempt=self._attempt, when=time.time())
