@@ -164,6 +164,16 @@ def test_ranks_that_a_program_spawns_are_pinned_and_a_sound_script_gets_no_warni
     assert "hpcfit: warning" not in done.stderr
 
 
+def test_a_rank_starts_without_what_only_its_records_or_the_monitor_need():
+    code = (
+        "import sys, hpcfit.runtime.monitor.listener, hpcfit.runtime.integrations.phases;"
+        "print(*sys.modules)"
+    )
+    loaded = set(hpcfit("run", "--", "python", "-c", code).stdout.split())
+    assert "hpcfit.runtime.monitor.progress" in loaded
+    assert not loaded & {"zlib", "hpcfit.node_memory", "hpcfit.records.measurements"}
+
+
 def test_the_helpers_work_outside_a_job_and_load_little():
     code = (
         "import os, sys, hpcfit; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"

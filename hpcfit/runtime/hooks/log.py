@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from zlib import crc32
 
 from hpcfit.core.notes import say
 from hpcfit.records import variables
@@ -16,6 +15,8 @@ def say_once(line: str, *, topic: str = "", how: Callable[[str], None] = say) ->
     """
     if os.environ.get("SLURM_NODEID", "0") != "0":
         return
+    from zlib import crc32  # Every rank loads this module as it starts, and few write a line.
+
     mark = f"said-{crc32((topic or line).encode(errors='replace')):x}"
     try:
         os.close(os.open(f"{os.environ[variables.NODE_DIR]}/{mark}", os.O_CREAT | os.O_EXCL, 0o600))

@@ -6,7 +6,7 @@ from typing import Any
 
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
-from hpcfit.runtime.monitor.phases import Span, spent_on
+from hpcfit.runtime.monitor.spans import Span, spent_on
 
 _LIGHTNING: dict[str, Span] = {"Trainer.save_checkpoint": "checkpoint"}
 # A framework's own function is timed too, since it gathers the state and may write it by itself.

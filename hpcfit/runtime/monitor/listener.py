@@ -9,7 +9,7 @@ from hpcfit.records.plan import JobPlan
 from hpcfit.runtime.loaders.base import BatchStream, Loader
 from hpcfit.runtime.loaders.events import Listener
 from hpcfit.runtime.loaders.learning import after_optimizer_step
-from hpcfit.runtime.monitor import phases
+from hpcfit.runtime.monitor import spans
 
 if TYPE_CHECKING:
     from hpcfit.runtime.monitor.recorder import Recorder
@@ -28,18 +28,19 @@ class Recording(Listener):
 
     def _start_afresh(self) -> None:
         self.recorder, self.logs = None, weakref.WeakKeyDictionary()
-        phases.current = None
+        spans.phase_clock = None
 
     def _optimizer_stepped(self, optimizer: object) -> None:
-        if phases.current:
-            phases.current.updated()
+        if spans.phase_clock:
+            spans.phase_clock.updated()
 
     def epoch_started(self, stream: BatchStream, seconds: float) -> None:
         if self.recorder is None:
+            from hpcfit.runtime.monitor.phases import PhaseClock
             from hpcfit.runtime.monitor.recorder import Recorder
 
-            phases.current = phases.PhaseClock()
-            self.recorder = Recorder(self.plan, phases.current)
+            spans.phase_clock = PhaseClock()
+            self.recorder = Recorder(self.plan, spans.phase_clock)
         self.recorder.find_place()
         loader, log = stream.loader, self.logs.get(stream.loader)
         if log is None or (log.traits != loader.traits and log.source != "boost"):

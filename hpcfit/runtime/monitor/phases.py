@@ -6,10 +6,8 @@ certain whether a stretch was training or validation. This runs in the training 
 
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import perf_counter
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from hpcfit.records.measurements import PhaseRecord
 from hpcfit.records.timeline import GrowingTimeline
@@ -18,11 +16,11 @@ from hpcfit.runtime.loaders.learning import gradients_enabled
 from hpcfit.runtime.monitor import progress, startup
 from hpcfit.runtime.monitor.progress import EVENTS, STEPS
 from hpcfit.runtime.monitor.saving import unix_time
+from hpcfit.runtime.monitor.spans import Span
 
 if TYPE_CHECKING:
     from hpcfit.runtime.monitor.steps import LoaderLog
 
-Span = Literal["validation", "checkpoint"]
 _PARTS = ("compute", "data_wait", "validation", "checkpoint")
 # Loaders that are read together, as in zip(first, second), take turns after this many batches.
 _IN_TURN = 2
@@ -169,21 +167,3 @@ class PhaseClock:
             last_checkpoint=round(unix_time(self.saved_at), 3) if self.saved_at else None,
             peer_wait_seconds=round(waits[len(waits) // 2], 5) if len(waits) > 2 else None,
         )
-
-
-current: PhaseClock | None = None
-"""This process's clock, once it has started to read a loader."""
-
-
-@contextmanager
-def spent_on(part: Span) -> Iterator[None]:
-    """Book the time of a call that holds up the training. Work in the background does not."""
-    clock = current
-    if clock is None or clock.span or clock.waiting or clock.thread != threading.get_ident():
-        yield
-        return
-    clock.span = part, (began := perf_counter())
-    try:
-        yield
-    finally:
-        clock.end_span(part, began)

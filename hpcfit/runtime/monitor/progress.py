@@ -1,39 +1,23 @@
 """The counters through which a rank shows its node's monitor that it makes progress.
 
 They are in a small mapped file in the node's RAM. A step only adds to a number there, and the
-monitor can read that number however the rank is stuck.
+monitor can read that number however the rank is stuck. Every rank loads this module as it starts,
+so the reading is in `hangs.counters`.
 """
 
 import fcntl
 import mmap
 import os
-import struct
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
-from hpcfit.core.files import list_folder
-from hpcfit.node_memory.locks import in_use, remove
 from hpcfit.records import variables
 from hpcfit.runtime import context
 
 EVENTS, STEPS, _ALIVE_UNTIL, _PID, _RANK, _RUN = range(6)
-_NUMBERS = struct.Struct("6q")
-_SIZE = 1024
-_PREFIX = "progress."
-
-
-class Progress(NamedTuple):
-    events: int
-    """Batches of any loader, optimizer steps and checkpoints."""
-    steps: int
-    alive_until: int
-    """The Unix time by which the recording thread runs again, unless C code keeps the GIL."""
-    pid: int
-    rank: int
-    run: int | None
-    waits_for: str
+NUMBERS_BYTES, FILE_BYTES = 6 * 8, 1024
+PREFIX = "progress."
 
 
 class _Own:
@@ -47,10 +31,10 @@ class _Own:
 
     def forget(self) -> None:
         self.shared = False
-        self.use(memoryview(bytearray(_SIZE)))
+        self.use(memoryview(bytearray(FILE_BYTES)))
 
     def use(self, memory: memoryview) -> None:
-        self.numbers, self.text = memory[: _NUMBERS.size].cast("q"), memory[_NUMBERS.size :]
+        self.numbers, self.text = memory[:NUMBERS_BYTES].cast("q"), memory[NUMBERS_BYTES:]
 
 
 own = _Own()
@@ -64,13 +48,13 @@ def announce(rank: int) -> None:
     if own.shared:
         return
     with suppress(KeyError, OSError, ValueError):
-        path = f"{os.environ[variables.NODE_DIR]}/{_PREFIX}{os.urandom(6).hex()}"
+        path = f"{os.environ[variables.NODE_DIR]}/{PREFIX}{os.urandom(6).hex()}"
         with open(path, "xb+", buffering=0) as file:
             # The mapping keeps the lock for as long as this process lives. Writing the content
             # first takes its page, so a full /dev/shm cannot cause a bus error later.
             fcntl.flock(file, fcntl.LOCK_SH)
             file.write(bytes(own.numbers) + bytes(own.text))
-            own.maps.append(mmap.mmap(file.fileno(), _SIZE))
+            own.maps.append(mmap.mmap(file.fileno(), FILE_BYTES))
             own.use(memoryview(own.maps[-1]))
             own.shared = True
 
@@ -88,19 +72,3 @@ def waiting_for(path: str) -> Iterator[None]:
         yield
     finally:
         own.text[:] = bytes(size)
-
-
-def read_progress(node_folder: str) -> dict[str, Progress]:
-    """Return the counters of the node's living ranks by file name, and delete those of the rest."""
-    found = {}
-    for name in (each for each in list_folder(node_folder) if each.startswith(_PREFIX)):
-        with suppress(OSError), open(path := f"{node_folder}/{name}", "rb", buffering=0) as file:
-            if len(content := file.read()) < _SIZE:
-                continue  # Its process has not locked it yet.
-            if not in_use(path):
-                remove(path)
-                continue
-            events, steps, alive, pid, rank, run = _NUMBERS.unpack_from(content)
-            text = content[_NUMBERS.size :].rstrip(b"\0").decode(errors="replace")
-            found[name] = Progress(events, steps, alive, pid, rank, None if run < 0 else run, text)
-    return found

@@ -10,7 +10,7 @@ from hpcfit.runtime import context
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
 from hpcfit.runtime.loaders.learning import after_optimizer_step
-from hpcfit.runtime.monitor import phases, progress
+from hpcfit.runtime.monitor import progress, spans
 
 # DDP times its first 10 iterations, and then one in 100. The very first ones are not typical.
 _WARM_UP, _FIRST, _THEN_EVERY = 3, 12, 100
@@ -26,14 +26,13 @@ class _PeerWaits:
     def __call__(self, optimizer: Any) -> None:
         self.steps += 1
         due = _WARM_UP < self.steps <= _FIRST or self.steps % _THEN_EVERY == _FIRST
-        if due and phases.current and (logger := getattr(self.model(), "logger", None)):
+        clock = spans.phase_clock
+        if due and clock and (logger := getattr(self.model(), "logger", None)):
             timers = logger._get_ddp_logging_data().ints_map
             if timers.get("iteration", 0) > self.iteration and "backward_comm_time" in timers:
                 self.iteration = timers["iteration"]
                 hidden = timers.get("backward_compute_comm_overlap_time", 0)
-                phases.current.peer_waits.append(
-                    max(0, timers["backward_comm_time"] - hidden) / 1e9
-                )
+                clock.peer_waits.append(max(0, timers["backward_comm_time"] - hidden) / 1e9)
 
 
 def watch_ddp(module: ModuleType, hook: InstalledHook) -> None:

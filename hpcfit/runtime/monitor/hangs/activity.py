@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from hpcfit.core.files import read_fields, read_text
+from hpcfit.runtime.monitor.hangs.counters import Progress
 from hpcfit.runtime.monitor.hangs.stacks import (
     Thread,
     Unreadable,
@@ -16,7 +17,6 @@ from hpcfit.runtime.monitor.hangs.stacks import (
     read_threads,
     uses_gpu,
 )
-from hpcfit.runtime.monitor.progress import Progress
 
 # These rates are well above those of threads that poll, log or record.
 _BUSY_CORES, _BUSY_BYTES, _BUSY_FAULTS = 0.1, 100_000, 200

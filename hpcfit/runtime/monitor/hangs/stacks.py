@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 from hpcfit.core import proc
 from hpcfit.records.stalls import Frame, Stack, grouped
+from hpcfit.runtime.monitor.hangs.counters import Progress
 from hpcfit.runtime.monitor.processes import Member
-from hpcfit.runtime.monitor.progress import Progress
 
 _TIMEOUT_SECONDS, _AT_ONCE = 10, 8
 _MOST_FRAMES = 60

@@ -14,9 +14,9 @@ from hpcfit.records.plan import JobPlan
 from hpcfit.records.stalls import STALL, RankSteps, Stack, Stall
 from hpcfit.runtime import context
 from hpcfit.runtime.monitor.hangs.activity import Activity
+from hpcfit.runtime.monitor.hangs.counters import Progress
 from hpcfit.runtime.monitor.hangs.stacks import read_stacks
 from hpcfit.runtime.monitor.processes import Member
-from hpcfit.runtime.monitor.progress import Progress
 from hpcfit.runtime.monitor.saving import location, unix_time
 
 LEAST_TIMEOUT = 600

@@ -17,10 +17,10 @@ from hpcfit.records.stalls import describe
 from hpcfit.records.timeline import saving_period
 from hpcfit.runtime import context
 from hpcfit.runtime.monitor.hangs import actions
+from hpcfit.runtime.monitor.hangs.counters import Progress, read_progress
 from hpcfit.runtime.monitor.hangs.stacks import is_python
 from hpcfit.runtime.monitor.hangs.training import TrainingWatch
 from hpcfit.runtime.monitor.processes import JobProcesses, Member
-from hpcfit.runtime.monitor.progress import Progress, read_progress
 from hpcfit.runtime.monitor.saving import location
 
 # How long a node waits for the others to read their stacks, before it ends its ranks.
