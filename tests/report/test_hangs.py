@@ -6,8 +6,14 @@ from pathlib import Path
 
 import pytest
 from env.scripts import log_of, sbatch
-from report.made_jobs import report_json, report_text
+from report.made_jobs import NODE, report_json, report_text
 from support import eventually, hpcfit, lab_node, text_of, write
+
+from hpcfit import Job, Node, plan
+from hpcfit.records.folder import JobFolder
+from hpcfit.records.stalls import STALL, Stall
+from hpcfit.render.job_plan import job_plan
+from hpcfit.runtime.monitor.hangs.watch import HangWatch
 
 QUICKLY = "--hang-timeout", "4s"
 RUNS = """
@@ -130,6 +136,28 @@ def test_a_hang_on_two_nodes_is_requeued_once_and_then_stopped(slurm):
     assert "different numbers of steps" in report["advice"][0] and not report["job_yaml"]
     assert report["gpu_hours"] == pytest.approx(2 * report["elapsed_seconds"] / 3600, rel=0.01)
     assert text_of(f"job-{job}.out").count("the stack of rank") == 4
+
+
+@pytest.mark.parametrize(
+    ("stalls", "action"),
+    [
+        ([(0, 1, "requeue"), (0, 1, "requeue"), (1, 1, None), (5, 1, None)], "requeue"),
+        ([(0, 1, "requeue"), (3, 0, "requeue"), (5, 1, "requeue")], "requeue"),
+        ([(0, 1, "requeue"), (3, 1, "requeue"), (5, 1, None)], "stop"),
+        ([], "stop"),
+    ],
+    ids=["two nodes", "another element", "used up", "a full disk"],
+)
+def test_only_earlier_hangs_count_towards_a_hangs_requeues(stalls, action, monkeypatch):
+    """This is attempt 5 of element 1. Attempts without a hang were preempted or ran out of time."""
+    here = {"HPCFIT_JOB_DIR": ".", "SLURM_RESTART_COUNT": "5", "SLURM_ARRAY_TASK_ID": "1"}
+    for name, value in here.items():
+        monkeypatch.setenv(name, value)
+    for number, (attempt, element, done) in enumerate(stalls):
+        stall = Stall("n1", attempt, element, None, 0, 1, 700, 600, (), (), action=done)
+        write(JobFolder(".").stall(attempt, str(number)), STALL.encode(stall).decode())
+    job = Job(command="train.py", on_hang="requeue", max_requeues=2)
+    assert HangWatch(job_plan(plan(Node(**NODE), job)), None, print)._action(None) == action
 
 
 def test_own_scripts_are_stopped_or_lead_with_the_crash_that_left_them_idle(slurm):

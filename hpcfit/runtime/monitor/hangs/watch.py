@@ -13,7 +13,7 @@ from hpcfit.core.words import count
 from hpcfit.records import variables
 from hpcfit.records.measurements import LoneWork
 from hpcfit.records.plan import HangAction, JobPlan
-from hpcfit.records.stalls import describe
+from hpcfit.records.stalls import STALL, describe
 from hpcfit.records.timeline import saving_period
 from hpcfit.runtime import context
 from hpcfit.runtime.monitor.hangs import actions
@@ -48,6 +48,17 @@ class _OtherNodes:
             self.seen = sign
             training.others_worked(now)
         self.exchanged = now
+
+
+def _requeues_for_hangs() -> int:
+    """Count the earlier attempts that a hang has ended, and not preemption or the time limit."""
+    _, attempt, element = location()
+    recorded = filter(None, map(STALL.read, context.job_folder().stall_files()))
+    stalls = [each for each in recorded if each.element == element]
+    # If not even this stall could be recorded, count every attempt, or the job might never stop.
+    if all(each.attempt != attempt for each in stalls):
+        return attempt
+    return len({each.attempt for each in stalls if each.action == "requeue"} - {attempt})
 
 
 class HangWatch:
@@ -113,7 +124,7 @@ class HangWatch:
         return not self.plan.own_script or any(is_python(each.process.pid) for each in members)
 
     def _action(self, run: int | None) -> HangAction:
-        restarts = location().attempt if run is None else self.restarts[run]
+        restarts = _requeues_for_hangs() if run is None else self.restarts[run]
         can_restart = restarts < self.plan.max_requeues and not (run is None and self.plan.local)
         return "stop" if self.plan.on_hang == "requeue" and not can_restart else self.plan.on_hang
 
