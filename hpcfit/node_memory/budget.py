@@ -82,6 +82,10 @@ def headrooms(folder: str, memory: int) -> list[Headroom]:
     return [Headroom("the job's memory", free_memory(), _reserve(memory)), _filesystem(folder)]
 
 
+def free_shm() -> int:
+    return _filesystem("/dev/shm").free
+
+
 def shm_has_room(size: int) -> bool:
     room = _filesystem("/dev/shm")
     return room.free - size >= room.reserve

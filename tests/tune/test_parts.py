@@ -1,11 +1,13 @@
 """The trial job's shape, the timing of stages, and the notes on a measurement."""
 
+import os
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from hpcfit import Job, Node, plan
+from hpcfit.records.plan import TuneConfig
 from hpcfit.records.tuning import (
     BatchProfile,
     Measurement,
@@ -34,6 +36,17 @@ def test_packed_runs_are_measured_by_the_first_on_its_share():
     trial = trial_plan(plan(NODE, Job(command="t.py {lr}", runs=[{"lr": n} for n in range(5)])), 60)
     assert (trial.gpus_per_node, trial.processes_per_node, trial.cores_per_process) == (1, 1, 9)
     assert trial.resumed_runs == (0,)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("blocks", "workers"), [(0, 32), (3, 4)])
+def test_dev_shm_limits_the_workers_only_if_it_has_a_size(blocks, workers, monkeypatch):
+    from hpcfit.runtime.tuning.measure import _limits
+
+    space = SimpleNamespace(f_blocks=blocks, f_bavail=blocks, f_frsize=4096)
+    monkeypatch.setattr(os, "statvfs", lambda path: space)
+    config, profile = TuneConfig(60, 1 << 40, None), BatchProfile(1, 1, 0, 1024, 0, 0, ())
+    assert min(_limits(config, profile, None, ranks=1, prefetch=2).values()) == workers
 
 
 def test_stages_are_found_behind_wrappers_and_keep_their_types():

@@ -1,11 +1,10 @@
 """Giving a loader another number of workers than its script did, as far as that is safe."""
 
-import os
 import weakref
 from typing import Literal
 
 from hpcfit.core.words import count
-from hpcfit.node_memory.budget import free_memory
+from hpcfit.node_memory.budget import free_memory, free_shm
 from hpcfit.records.plan import JobPlan
 from hpcfit.runtime.hooks.log import say_once
 from hpcfit.runtime.loaders.base import Loader, NoMoreWorkers, WorkerCost
@@ -30,11 +29,8 @@ def workers_that_fit(cost: WorkerCost, memory: int, shm: int) -> tuple[int, str]
 
 
 def _free_for_one_process(plan: JobPlan) -> tuple[int, int]:
-    memory, space = free_memory(), os.statvfs("/dev/shm")
-    # A /dev/shm without a size limit reports no blocks.
-    shm = space.f_bavail * space.f_frsize if space.f_blocks else memory
     share = _SHARE_OF_FREE / plan.processes_per_node
-    return int(share * memory), int(share * shm)
+    return int(share * free_memory()), int(share * free_shm())
 
 
 class WorkersOverride(Listener):

@@ -1,6 +1,5 @@
 """Running the loader trials for a timed step, and building the record for `hpcfit tune`."""
 
-import os
 import time
 from contextlib import suppress
 from functools import partial
@@ -14,6 +13,7 @@ from hpcfit.core.notes import say
 from hpcfit.core.process_group import process_group
 from hpcfit.core.units import format_time
 from hpcfit.core.words import count
+from hpcfit.node_memory.budget import free_shm
 from hpcfit.records.plan import JobPlan, TuneConfig
 from hpcfit.records.tuning import (
     BatchProfile,
@@ -200,8 +200,7 @@ def _limits(
         "epoch": epoch or MAX_WORKERS,
     }
     with suppress(OSError):
-        shm = os.statvfs("/dev/shm")
-        limits["shm"] = shm.f_bavail * shm.f_frsize // (ranks * queued)
+        limits["shm"] = free_shm() // (ranks * queued)
     return {name: max(1, most) for name, most in limits.items()}
 
 
