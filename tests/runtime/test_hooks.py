@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import sys
 from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
@@ -103,6 +104,15 @@ def test_a_hook_that_fails_steps_aside_unless_the_job_is_strict():
     assert found == [True, False, 6] and "NameError" in off["torch.grid_sample"]
     assert log.count("the hook torch.grid_sample is off: it failed with NameError") == 1
     assert "NameError" in hpcfit("run", "--boost", "--", "train.py", env=broken, expect=1).stderr
+
+
+def test_signal_takes_its_arguments_by_name_behind_the_shield():
+    code = (
+        "import signal; signal.signal(signalnum=signal.SIGTERM, handler=print);"
+        "print(hasattr(signal.signal, '__wrapped__'), signal.getsignal(signalnum=15) is print)"
+    )
+    done = hpcfit("run", "--", "env", "_HPCFIT_ALL_SIGNALLED=1", sys.executable, "-c", code)
+    assert done.stdout == "True True\n"
 
 
 def test_counts_outlive_their_processes_and_the_file_does_not_grow(tmp_path):

@@ -81,13 +81,16 @@ def shield_from_notice(signal: ModuleType, hook: InstalledHook) -> None:
     set_handler, get_handler = signal.signal, signal.getsignal
     shield = Shield(set_handler)
 
+    # The parameters have the names of Python's own, since a caller may use them.
     @replacing(signal, "signal")
-    def set_behind(number: int, handler: Any) -> Any:
-        return shield.set(handler) if number == signal.SIGTERM else set_handler(number, handler)
+    def set_behind(signalnum: int, handler: Any) -> Any:
+        if signalnum == signal.SIGTERM:
+            return shield.set(handler)
+        return set_handler(signalnum, handler)
 
     @replacing(signal, "getsignal")
-    def get_behind(number: int) -> Any:
-        return shield.handler if number == signal.SIGTERM else get_handler(number)
+    def get_behind(signalnum: int) -> Any:
+        return shield.handler if signalnum == signal.SIGTERM else get_handler(signalnum)
 
 
 def use_short_folder(util: ModuleType, hook: InstalledHook) -> None:
