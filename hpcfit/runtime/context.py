@@ -89,5 +89,15 @@ def run_index() -> int | None:
     return number(variables.INDEX)
 
 
+def attempt() -> int:
+    """Return how often Slurm has started this job again, for whatever reason."""
+    return number("SLURM_RESTART_COUNT") or 0
+
+
+def may_have_run_before() -> bool:
+    """Return whether an earlier attempt, or a sweep's earlier job, may have begun this training."""
+    return run_index() is not None or attempt() > 0
+
+
 def host() -> str:
     return os.environ.get("SLURMD_NODENAME") or os.uname().nodename

@@ -61,7 +61,7 @@ def job_facts(job_id: str) -> JobFacts | None:
                 state=fields.get("JobState", ""),
                 reason=fields.get("Reason", ""),
                 exit_code=128 + int(code[2]) if int(code[2]) else int(code[1]),
-                requeued=int(restarts) > (context.number("SLURM_RESTART_COUNT") or 0),
+                requeued=int(restarts) > context.attempt(),
                 preempted=fields.get("PreemptTime", "")[:1].isdecimal(),
             )
     return None
@@ -102,7 +102,7 @@ def unlogged_hangs(status: JobStatus | None) -> str:
     if status is None or status.state in ("COMPLETED", "ENDED"):
         return ""
     folder, text = context.job_folder(), ""
-    here = context.number("SLURM_RESTART_COUNT") or 0, context.number("SLURM_ARRAY_TASK_ID")
+    here = context.attempt(), context.number("SLURM_ARRAY_TASK_ID")
     for stall in filter(None, map(STALL.read, folder.stall_files())):
         run = None if stall.run is None else RUN_STATUS.read(folder.run_status(stall.run))
         is_open = not stall.action and not (run and run.state == "succeeded")

@@ -88,8 +88,7 @@ def _save(crash: "Crash | None", rank: int | None = None, name: str = "") -> Non
     with suppress(Exception):
         from hpcfit.records.status import MESSAGES, Messages
 
-        folder, run = context.job_folder(), context.run_index()
-        attempt = context.number("SLURM_RESTART_COUNT") or 0
+        folder, run, attempt = context.job_folder(), context.run_index(), context.attempt()
         who = f"rank {context.rank() if rank is None else rank}" if run is None else f"run {run}"
         os.makedirs(folder.all_messages, exist_ok=True)
         warnings, host = () if name else tuple(_warnings), context.host()

@@ -42,7 +42,7 @@ class Starts:
     """Records the starts of one attempt: its own, or those of its packed runs."""
 
     def __init__(self, plan: JobPlan, folder: JobFolder) -> None:
-        self._folder, self._attempt = folder, context.number("SLURM_RESTART_COUNT") or 0
+        self._folder, self._attempt = folder, context.attempt()
         self._project = None if plan.snapshot or plan.tuning else project_of(plan.command)
         if plan.snapshot:
             _warn_of_shell_scripts(plan.snapshot)

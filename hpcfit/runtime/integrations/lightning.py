@@ -30,8 +30,7 @@ def adapt(package: ModuleType, hook: InstalledHook) -> None:
         if has_own_handler(signal.SIGUSR1):
             return fit(self, *args, **kwargs)
         link = context.first_job_folder().checkpoint_link(context.run_index() or 0, next(_fits))
-        goes_on = context.run_index() is not None or context.number("SLURM_RESTART_COUNT")
-        if goes_on and os.path.exists(link):
+        if context.may_have_run_before() and os.path.exists(link):
             if len(args) > 4:
                 args = (*args[:4], os.readlink(link), *args[5:])
             else:

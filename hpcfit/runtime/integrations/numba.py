@@ -18,11 +18,8 @@ def lift_cap(numba: ModuleType, hook: InstalledHook) -> None:
     plan = hook.plan
     threads, cap = plan.threads_per_worker, str(max(plan.threads_per_worker, len(job_cpus())))
     # Spawned workers inherit the lifted cap. Any value other than these three is the user's.
-    if _VARIABLE not in plan.own_variables and os.environ.get(_VARIABLE) in (
-        "1",
-        str(threads),
-        cap,
-    ):
+    ours = "1", str(threads), cap
+    if _VARIABLE not in plan.own_variables and os.environ.get(_VARIABLE) in ours:
         _planned.append(1 if os.environ[_VARIABLE] == "1" else threads)
         os.environ[_VARIABLE] = cap
 

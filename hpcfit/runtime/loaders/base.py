@@ -162,10 +162,8 @@ class Loader:
     def end_step(self, left_epoch: bool = False) -> None:
         if self._step is None:
             return
-        (wait, waited, wall, cpu, batches, without_gradients, updates), self._step = (
-            self._step,
-            None,
-        )
+        wait, waited, wall, cpu, batches, without_gradients, updates = self._step
+        self._step = None
         if clock.precise:
             _wait_for_gpus()
         validated = clock.batches_without_gradients > without_gradients and gradients_enabled()

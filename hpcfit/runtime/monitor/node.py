@@ -58,10 +58,8 @@ class NodeWatch:
         self.oom = OomKills(level="job" if plan.own_script else "step")
         self.gpus = GpuSampler(self.job, plan.gpus_per_node if plan.gpu_vendor != "amd" else 0)
         self.cpu_sampling = Sampling(self.cpu.sample, 1)
-        self.memory_sampling, self.gpu_sampling = (
-            Sampling(self.memory.sample, 2),
-            Sampling(self.gpus.sample, 1),
-        )
+        self.memory_sampling = Sampling(self.memory.sample, 2)
+        self.gpu_sampling = Sampling(self.gpus.sample, 1)
         self.timeline = GrowingTimeline()
         self.started = self.save_due = time.perf_counter()
 

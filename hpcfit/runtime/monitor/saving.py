@@ -16,8 +16,7 @@ def unix_time(moment: float) -> float:
 
 
 def location() -> Location:
-    attempt = context.number("SLURM_RESTART_COUNT") or 0
-    return Location(context.host(), attempt, context.number("SLURM_ARRAY_TASK_ID"))
+    return Location(context.host(), context.attempt(), context.number("SLURM_ARRAY_TASK_ID"))
 
 
 def record_path(writer: str) -> str:

@@ -60,10 +60,8 @@ class Run:
         self.results = results
         self.folder, self.index, self.binding, self.port = folder, index, binding, port
         self.log = folder.run_log(index)
-        self.saved_file, self.warned_file = (
-            Path(folder.run_saved(index)),
-            Path(folder.run_warned(index)),
-        )
+        self.saved_file = Path(folder.run_saved(index))
+        self.warned_file = Path(folder.run_warned(index))
         self.started = time.time()
         self.process: subprocess.Popen[bytes] | None = None
         self.ended = 0.0

@@ -15,7 +15,7 @@ from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import STOPPING_SHARE, JobPlan
 from hpcfit.records.status import SWEEP
 from hpcfit.runtime.code.recording import Starts
-from hpcfit.runtime.context import host, job_folder, job_plan
+from hpcfit.runtime.context import attempt, host, job_folder, job_plan
 from hpcfit.runtime.messages import keep_messages
 from hpcfit.runtime.monitor.gpus import exclusive_devices
 from hpcfit.runtime.packing.runs import Run, free_port
@@ -43,7 +43,7 @@ class Slots:
         element = int(os.environ["SLURM_ARRAY_TASK_ID"]) if plan.nodes > 1 else 0
         self.indices, self.values = (sweep.indices or ())[element :: plan.nodes], sweep.values
         self.statuses = folder.run_statuses()
-        if os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
+        if not attempt():
             # Job ids repeat between clusters, and another job's runs must not count as done.
             for index in self.statuses.keys() & set(self.indices):
                 os.unlink(folder.run_status(index))

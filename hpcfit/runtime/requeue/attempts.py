@@ -74,8 +74,8 @@ class _ProgressCheck:
         if self.steps > 1 or not context.is_first_rank():
             return
         path = context.first_job_folder().first_weights(context.run_index() or 0)
-        again = context.run_index() is not None or context.number("SLURM_RESTART_COUNT")
-        earlier, now = read_text(path) if again else "", _some_weights(optimizer)
+        earlier = read_text(path) if context.may_have_run_before() else ""
+        now = _some_weights(optimizer)
         with suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             Path(path).write_text(now or "unknown")

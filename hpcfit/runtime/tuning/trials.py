@@ -35,10 +35,8 @@ class Indices:
     """
 
     def __init__(self, recipe: Recipe) -> None:
-        self.sampler, self.rest = (
-            recipe.sampler,
-            iter(()) if recipe.indices is None else recipe.indices,
-        )
+        self.sampler = recipe.sampler
+        self.rest = iter(()) if recipe.indices is None else recipe.indices
         self.reread = False
         self.sizes: list[int] = []
         self._stored: Iterator[Any] = iter(())

@@ -213,9 +213,8 @@ def watch_epochs(loader_class: Any) -> None:
         with guarded("a DataLoader"):
             if not in_worker():
                 (loader := loader_of(self)).end_step(left_epoch=True)
-                if not (
-                    self.persistent_workers and self._iterator is not None
-                ):  # A persistent loader keeps the workers that it has started.
+                # A persistent loader keeps the workers that it has started.
+                if not (self.persistent_workers and self._iterator is not None):
                     loader.refresh(self)
                     events.emit(Listener.epoch_coming, loader)
         start = perf_counter()

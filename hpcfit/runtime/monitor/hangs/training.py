@@ -162,7 +162,7 @@ class TrainingWatch:
 
     def _path(self) -> str:
         name = f"{self.name}-{min(self.hangs, _MOST_RECORDS)}"
-        return context.job_folder().stall(location().attempt, name)
+        return context.job_folder().stall(context.attempt(), name)
 
     def save(self, now: float, **changes: object) -> None:
         """Bring the record of the current stall up to date, if there is one."""

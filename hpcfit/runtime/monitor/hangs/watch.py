@@ -34,7 +34,7 @@ class _OtherNodes:
     """
 
     def __init__(self, now: float) -> None:
-        self.path = context.job_folder().sign_of_work(location().attempt)
+        self.path = context.job_folder().sign_of_work(context.attempt())
         self.seen, self.started, self.exchanged, self.told = "", now, now, now
 
     def exchange(self, training: TrainingWatch, now: float) -> None:
