@@ -1,13 +1,9 @@
 """Pillow's kernels within a job: the training cannot tell."""
 
-import json
-import subprocess
-import sys
-
-from support import hpcfit, write
+from boost.uses import reported_hooks, same_with_boost
 
 USES = """
-import hashlib, io, json, pickle, random, time, warnings, numpy
+import hashlib, io, pickle, random, numpy
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 random.seed(0)
@@ -89,29 +85,18 @@ uses = {
     "wrong blend": lambda: Image.blend(photo, photo.convert("L"), 0.5),
     "no image": lambda: Image.blend(None, photo, 0.5),
 }
-found = {}
-for name, use in uses.items():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            image = use()
-            digest = hashlib.sha1(image.tobytes("raw", image.mode)).hexdigest()
-            seen = [image.mode, image.size, repr(image.info), image.getpalette(), digest]
-        except Exception as error:
-            seen = [repr(error), repr(error.__context__)]
-    found[name] = seen, [(each.filename, each.lineno) for each in caught]
-found["draw"] = random.random()
-print(json.dumps(found))
-time.sleep(1)
+draws = random.random
+
+def seen_of(image):
+    digest = hashlib.sha1(image.tobytes("raw", image.mode)).hexdigest()
+    return [image.mode, image.size, repr(image.info), image.getpalette(), digest]
 """
 
 
 def test_a_training_cannot_tell_and_every_kernel_serves():
-    script = write("train.py", USES)
-    plain = json.loads(subprocess.check_output([sys.executable, script]))
-    assert json.loads(hpcfit("run", "--boost", "--", script).stdout) == plain
+    plain = same_with_boost(USES)
     assert "OSError" in plain["damaged"][0][0] and "OSError" in plain["truncated"][0][0]
-    hooks = {each["name"]: each for each in json.loads(hpcfit("report", "--json").stdout)["hooks"]}
+    hooks = reported_hooks()
     for name in ("resize", "affine", "convert", "blend", "tobytes", "blur", "smooth"):
         hook = hooks[f"pillow.{name}"]
         assert hook["served"] and hook["compared"] and hook["off"] is None

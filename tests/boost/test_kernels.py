@@ -1,17 +1,17 @@
 """A kernel within a job: the training cannot tell, and one difference ends its use."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from boost.uses import reported_hooks, same_with_boost
 from support import hpcfit, write
 
 pytestmark = pytest.mark.torch
 
 USES = """
-import hashlib, json, pickle, random, time, warnings, numpy, torch
+import hashlib, pickle, random, numpy, torch
 from torch.nn.functional import grid_sample
 
 torch.manual_seed(0), random.seed(0), numpy.random.seed(0)
@@ -58,36 +58,20 @@ uses = {
     "wrong shape": lambda: sample(volume, grid[..., :2]),
     "wrong call": lambda: torch.grid_sampler(volume),
 }
-found = {}
-for name, use in uses.items():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = use()
-            digest = hashlib.sha1(result.detach().numpy().tobytes()).hexdigest()
-            seen = [type(result).__name__, result.stride(), result.requires_grad, digest]
-        except Exception as error:
-            seen = [repr(error)[:200], repr(error.__context__)]
-    found[name] = seen, [(each.filename, each.lineno) for each in caught]
-found["draws"] = torch.rand(()).item(), random.random(), numpy.random.rand()
-print(json.dumps(found))
-time.sleep(1)
+
+def draws():
+    return torch.rand(()).item(), random.random(), numpy.random.rand()
+
+def seen_of(result):
+    digest = hashlib.sha1(result.detach().numpy().tobytes()).hexdigest()
+    return [type(result).__name__, result.stride(), result.requires_grad, digest]
 """
 
 
-def hook(name):
-    [found] = (
-        h for h in json.loads(hpcfit("report", "--json").stdout)["hooks"] if h["name"] == name
-    )
-    return found
-
-
 def test_a_training_cannot_tell_and_the_report_counts_its_calls():
-    script = write("train.py", USES)
-    plain = json.loads(subprocess.check_output([sys.executable, script]))
-    assert json.loads(hpcfit("run", "--boost", "--", script).stdout) == plain
+    plain = same_with_boost(USES)
     assert plain["compile"][0] == plain["script"][0] == plain["plain"][0]
-    counted = hook("torch.grid_sample")
+    counted = reported_hooks()["torch.grid_sample"]
     assert counted["served"] >= 6 and counted["compared"] >= 1 and counted["off"] is None
     assert (
         counted["passed_on"]["gradients"]
@@ -145,7 +129,8 @@ def test_one_difference_turns_a_kernel_off_for_the_job(condition, occasion):
     assert done.stdout == subprocess.check_output([sys.executable, script], text=True)
     [line] = (line for line in done.stderr.splitlines() if "torch.grid_sample" in line)
     assert "is off for the rest of this job" in line and occasion in line
-    assert hook("torch.grid_sample")["served"] == 0 and occasion in hook("torch.grid_sample")["off"]
+    counted = reported_hooks()["torch.grid_sample"]
+    assert counted["served"] == 0 and occasion in counted["off"]
     assert list(Path("hpcfit-jobs").glob("*/torch.grid_sample.off"))
     assert "Difference" in hpcfit("run", "--boost", "--", script, env=site, expect=1).stderr
 
