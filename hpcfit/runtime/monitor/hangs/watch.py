@@ -13,14 +13,14 @@ from hpcfit.core.words import count
 from hpcfit.records import variables
 from hpcfit.records.measurements import LoneWork
 from hpcfit.records.plan import HangAction, JobPlan
-from hpcfit.records.stalls import describe
+from hpcfit.records.stalls import STALL, describe
 from hpcfit.records.timeline import saving_period
 from hpcfit.runtime import context
 from hpcfit.runtime.monitor.hangs import actions
+from hpcfit.runtime.monitor.hangs.counters import Progress, read_progress
 from hpcfit.runtime.monitor.hangs.stacks import is_python
 from hpcfit.runtime.monitor.hangs.training import TrainingWatch
 from hpcfit.runtime.monitor.processes import JobProcesses, Member
-from hpcfit.runtime.monitor.progress import Progress, read_progress
 from hpcfit.runtime.monitor.saving import location
 
 # How long a node waits for the others to read their stacks, before it ends its ranks.
@@ -34,7 +34,7 @@ class _OtherNodes:
     """
 
     def __init__(self, now: float) -> None:
-        self.path = context.job_folder().sign_of_work(location().attempt)
+        self.path = context.job_folder().sign_of_work(context.attempt())
         self.seen, self.started, self.exchanged, self.told = "", now, now, now
 
     def exchange(self, training: TrainingWatch, now: float) -> None:
@@ -48,6 +48,17 @@ class _OtherNodes:
             self.seen = sign
             training.others_worked(now)
         self.exchanged = now
+
+
+def _requeues_for_hangs() -> int:
+    """Count the earlier attempts that a hang has ended, and not preemption or the time limit."""
+    _, attempt, element = location()
+    recorded = filter(None, map(STALL.read, context.job_folder().stall_files()))
+    stalls = [each for each in recorded if each.element == element]
+    # If not even this stall could be recorded, count every attempt, or the job might never stop.
+    if all(each.attempt != attempt for each in stalls):
+        return attempt
+    return len({each.attempt for each in stalls if each.action == "requeue"} - {attempt})
 
 
 class HangWatch:
@@ -113,7 +124,7 @@ class HangWatch:
         return not self.plan.own_script or any(is_python(each.process.pid) for each in members)
 
     def _action(self, run: int | None) -> HangAction:
-        restarts = location().attempt if run is None else self.restarts[run]
+        restarts = _requeues_for_hangs() if run is None else self.restarts[run]
         can_restart = restarts < self.plan.max_requeues and not (run is None and self.plan.local)
         return "stop" if self.plan.on_hang == "requeue" and not can_restart else self.plan.on_hang
 
