@@ -1,5 +1,6 @@
 """`plan`, `script`, `submit` and `run`: four views of one plan."""
 
+import os
 import shlex
 import sys
 from collections.abc import Iterable
@@ -70,6 +71,8 @@ def plan(
     NODE is a node file or a name from `hpcfit presets`. Options override the JOB file.
     Nothing is written.
     """
+    # pydantic would search every installed package for plugins. No job inherits this from `plan`.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     from hpcfit.cli.explain import explain
     from hpcfit.launch.environment import overrides, unset_variables
 

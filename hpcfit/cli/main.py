@@ -35,6 +35,8 @@ def _explain(error: OSError) -> InputError:
 
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Imports make many objects and hardly any garbage, so looking for it often is wasted.
+        gc.set_threshold(100_000)
         atexit.register(gc.freeze)  # Python's last collections would add 20 ms to a command.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # Some login nodes have no Unicode locale.

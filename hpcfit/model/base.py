@@ -30,7 +30,7 @@ class Origins(dict[str, str]):
 class Section(BaseModel):
     """A file, or one of its mappings."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
     _origins: Origins = PrivateAttr(default_factory=Origins)
 
     @model_validator(mode="before")

@@ -30,8 +30,8 @@ _JSON = re.compile(
     re.VERBOSE,
 )
 # In JSON's strings, these are an escaped backslash, an escaped emoji, and the characters that YAML
-# refuses or takes for a line's end.
-_JSON_CHARACTERS = re.compile(
+# refuses or takes for a line's end. The pattern is slow to compile, and a YAML file never needs it.
+_JSON_CHARACTERS = (
     r"\\\\|(?i:\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2})|[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"
 )
 
@@ -69,7 +69,7 @@ def _in_yaml_spelling(part: re.Match[str]) -> str:
     One parser then reads both, so a JSON file gets the same checks and messages.
     """
     text = re.sub(r"(\n[ \n]*):", r":\1", part[0].replace("\t", " "))
-    return _JSON_CHARACTERS.sub(lambda found: _escaped(json.loads(f'"{found[0]}"')), text)
+    return re.sub(_JSON_CHARACTERS, lambda found: _escaped(json.loads(f'"{found[0]}"')), text)
 
 
 def _escaped(character: str) -> str:

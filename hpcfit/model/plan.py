@@ -7,9 +7,11 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     InstanceOf,
     PlainSerializer,
 )
+from pydantic_core import core_schema
 
 from hpcfit.core.notes import Note
 from hpcfit.core.quantities import InBytes, InSeconds
@@ -21,12 +23,23 @@ from hpcfit.model.programs import Program
 from hpcfit.model.words import Word
 from hpcfit.records.plan import REQUEUE_TRAITS, RequeueMode, RequeueTraits, Snapshot, TuneConfig
 
+
+def _plain_float(value: float) -> float:
+    """Given `float` itself, pydantic would load Python's tokenizer to read its signature."""
+    return float(value)
+
+
 JSON_VERSION = 1
 _Model = TypeVar("_Model", bound="_Frozen")
 # These values carry their units, so that they keep their meaning when passed to a Job.
 _Bytes = Annotated[int, AfterValidator(InBytes.of), PlainSerializer(int)]
 _Seconds = Annotated[int, AfterValidator(InSeconds.of), PlainSerializer(int)]
-_Duration = Annotated[float, AfterValidator(InSeconds.of), PlainSerializer(float)]
+_Duration = Annotated[float, AfterValidator(InSeconds.of), PlainSerializer(_plain_float)]
+_Value = TypeVar("_Value")
+# Such a field is not in the JSON, and is taken as it is: its schema would take long to build.
+_Internal = Annotated[
+    _Value, GetPydanticSchema(lambda *_: core_schema.any_schema()), Field(exclude=True, repr=False)
+]
 
 
 class _Frozen(BaseModel):
@@ -124,16 +137,16 @@ class Timing(_Frozen):
 class Plan(_Frozen):
     """Made by `hpcfit.plan`. `model_dump(mode="json")` gives what `hpcfit plan --json` prints."""
 
-    node: InstanceOf[Node] = Field(exclude=True, repr=False)
-    job: InstanceOf[Job] = Field(exclude=True, repr=False)
-    asked: InstanceOf[Job] | None = Field(default=None, exclude=True, repr=False)
+    node: _Internal[Node]
+    job: _Internal[Job]
+    asked: _Internal[Job | None] = None
     """The job as the user gave it, without the node file's keys and what hpcfit has added."""
-    earlier: InstanceOf[EarlierJob] | None = Field(default=None, exclude=True, repr=False)
-    snapshot: InstanceOf[Snapshot] | None = Field(default=None, exclude=True, repr=False)
-    known: InstanceOf[Program] | None = Field(default=None, exclude=True, repr=False)
-    invocation: InstanceOf[Invocation] = Field(exclude=True, repr=False)
-    request: InstanceOf[SlurmRequest] = Field(exclude=True, repr=False)
-    tuning: InstanceOf[TuneConfig] | None = Field(default=None, exclude=True, repr=False)
+    earlier: _Internal[EarlierJob | None] = None
+    snapshot: _Internal[Snapshot | None] = None
+    known: _Internal[Program | None] = None
+    invocation: _Internal[Invocation]
+    request: _Internal[SlurmRequest]
+    tuning: _Internal[TuneConfig | None] = None
     """This is set only in the short job that `hpcfit tune` starts."""
 
     format_version: int = JSON_VERSION

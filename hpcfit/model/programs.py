@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from hpcfit.core.errors import InputError
 from hpcfit.model.base import Section, file_origins
@@ -121,6 +121,7 @@ def find_program(command: Command, own: Mapping[str, Program]) -> tuple[str, Pro
 
 
 class _ProgramsFile(Section):
+    model_config = ConfigDict(defer_build=True)  # Few sites have this file.
     programs: dict[str, Program]
 
 

@@ -1,7 +1,11 @@
 """Whether boost or `hpcfit.cache` would make loading cheaper, judged only from measurements."""
 
+from typing import TYPE_CHECKING
+
 from hpcfit.model.job import Job
-from hpcfit.records.survey import Survey
+
+if TYPE_CHECKING:
+    from hpcfit.records.survey import Survey
 
 # A smaller gain is within the noise of tune's few batches.
 _LEAST_GAIN = 1.15
@@ -37,7 +41,7 @@ def cheaper_loading(job: Job) -> str:
     return " ".join(advice) or "Give it more cores, or make the costliest stage cheaper."
 
 
-def boost_advice(survey: Survey | None) -> str | None:
+def boost_advice(survey: "Survey | None") -> str | None:
     """Return the report's advice to add boost, if the job has shown that it would serve."""
     if survey is None or survey.share < _LEAST_SHARE:
         return None

@@ -91,7 +91,7 @@ def test_schema(kind, key):
     [
         (["--help"], {"pydantic", "jinja2", "yaml"}),
         (["submit", "--help"], {"pydantic", "jinja2", "yaml"}),
-        (["plan", str(NODE)], {"torch", "numpy", "submitit", "jinja2"}),
+        (["plan", str(NODE)], {"torch", "numpy", "submitit", "jinja2", "hpcfit.records.folder"}),
     ],
 )
 def test_commands_import_only_what_they_need(arguments, unwanted):
