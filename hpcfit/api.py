@@ -16,6 +16,8 @@ from hpcfit.solver.solve import solve
 if TYPE_CHECKING:
     import submitit
 
+    from hpcfit.launch.resume import Latest
+
 
 def plan(node: Node, job: Job | None = None, *, resume: str | int | None = None) -> Plan:
     """Fit a job to a node. The job's keys go on top of those in the node file.
@@ -26,20 +28,25 @@ def plan(node: Node, job: Job | None = None, *, resume: str | int | None = None)
     """
     if not isinstance(node, Node):
         raise TypeError(f"plan() takes a Node, such as Node.load({node!r})")
+    if resume is None:
+        return plan_after(node, job, None)
+    from hpcfit.launch.resume import latest_job, with_earlier_keys
+
+    latest = latest_job(job.over(node.job) if job else node.job, str(resume))
+    return plan_after(node, with_earlier_keys(job or Job(), latest), latest)
+
+
+def plan_after(node: Node, job: Job | None, latest: "Latest | None") -> Plan:
+    """Do the work of `plan`, once the job to resume, if any, has been found."""
     if programs := site_programs():
         site = node.site.model_copy(update={"programs": programs | node.site.programs})
         node = node.model_copy(update={"site": site})
-    if resume is None:
-        return solve(node, _whole(node, job)).replace(asked=job)
-    from hpcfit.launch import resume as resuming
+    whole = _with_data_size(with_multirun(job.over(node.job) if job else node.job))
+    if latest is None:
+        return solve(node, whole).replace(asked=job)
+    from hpcfit.launch.resume import continued
 
-    latest = resuming.latest_job(job.over(node.job) if job else node.job, str(resume))
-    job = resuming.with_earlier_keys(job or Job(), latest)
-    return solve(node, *resuming.continued(_whole(node, job), latest)).replace(asked=job)
-
-
-def _whole(node: Node, job: Job | None) -> Job:
-    return _with_data_size(with_multirun(job.over(node.job) if job else node.job))
+    return solve(node, *continued(whole, latest)).replace(asked=job)
 
 
 def _with_data_size(job: Job) -> Job:

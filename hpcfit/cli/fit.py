@@ -19,37 +19,30 @@ from hpcfit.cli.options import (
     templates_option,
 )
 from hpcfit.cli.output import json_option, show, show_json
-from hpcfit.core.errors import InputError, NothingToResumeError
+from hpcfit.core.errors import InputError
 from hpcfit.core.notes import Note, say, warn
 from hpcfit.core.units import format_time
 
 if TYPE_CHECKING:
-    from hpcfit.model.job import Job
-    from hpcfit.model.node import Node
     from hpcfit.model.plan import Plan
     from hpcfit.records.folder import JobFolder
 
 SLURM_ONLY = ("nodes", "time", "account", "partition", "qos", "requeue", "trial", "after", "sbatch")
 
 
-def _solve(node: "Node", job: "Job", resume: str | None) -> "Plan":
-    from hpcfit import api
-
-    try:
-        fit = api.plan(node, job, resume=resume)
-    except NothingToResumeError as error:
-        say(error.cause)
-        sys.exit(0)
+def _refuse_function(fit: "Plan", resume: str | None) -> None:
     if resume and fit.job.command is None:
         fix = "submit the function again from Python, for the values that failed"
         raise InputError(f"job {resume} ran a function, and no command", fix, where="--resume")
-    return fit
 
 
 def _read(node: str, job_file: str | None, resume: str | None, options: dict[str, Any]) -> "Plan":
+    from hpcfit import api
     from hpcfit.model.node import Node
 
-    return _solve(Node.load(node), read_job(job_file, options), resume)
+    fit = api.plan(Node.load(node), read_job(job_file, options), resume=resume)
+    _refuse_function(fit, resume)
+    return fit
 
 
 def _warn_of(notes: Iterable[Note]) -> None:
@@ -186,14 +179,16 @@ def _diagnose(folder: "JobFolder") -> None:
 @templates_option
 def run(job_file: str | None, resume: str | None, templates: str | None, **options: Any) -> None:
     """Run the job on the CPUs and GPUs at hand, without Slurm."""
+    from hpcfit.api import plan_after
     from hpcfit.hardware.machine import node_at_hand
     from hpcfit.launch.local import local_job, run_here
     from hpcfit.launch.resume import latest_job, with_earlier_keys
 
     job = read_job(job_file, options)
-    if resume:
-        job = with_earlier_keys(job, latest_job(job, resume))
-    fit = _solve(node_at_hand().at_hand_for(job), local_job(job), resume).replace(asked=job)
+    if latest := None if resume is None else latest_job(job, resume):
+        job = with_earlier_keys(job, latest)
+    fit = plan_after(node_at_hand().at_hand_for(job), local_job(job), latest).replace(asked=job)
+    _refuse_function(fit, resume)
     _warn_of(note for note in fit.notes if note.code != "idle-gpus")
     outcome = run_here(fit, templates)
     if outcome.interrupted:

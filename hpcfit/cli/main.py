@@ -18,7 +18,7 @@ from hpcfit.cli.fit import plan, run, schema, script, submit
 from hpcfit.cli.presets import presets
 from hpcfit.cli.report import report
 from hpcfit.cli.tune import tune
-from hpcfit.core.errors import InputError
+from hpcfit.core.errors import InputError, NothingToResumeError
 from hpcfit.core.notes import say
 
 
@@ -45,6 +45,9 @@ class _Commands(click.Group):
                 return super().main(*args, **kwargs)
             finally:
                 sys.stdout.flush()
+        except NothingToResumeError as error:
+            say(error.cause)
+            sys.exit(0)
         except InputError as error:
             say(f"error: {error}")
         except OSError as error:

@@ -3,19 +3,18 @@
 A run is known by its values. It keeps its index, and so its folder, however the list is edited.
 """
 
-import json
 import os
 import shlex
 from collections import defaultdict, deque
 from typing import NamedTuple
 
 from hpcfit.core.errors import InputError, NothingToResumeError
-from hpcfit.core.files import read_text
 from hpcfit.core.notes import say, warn
 from hpcfit.core.words import count
 from hpcfit.launch.library import output_folder
 from hpcfit.model.command import parse_command
 from hpcfit.model.job import Job
+from hpcfit.model.jobfile import read_submitted
 from hpcfit.model.plan import EarlierJob
 from hpcfit.model.runs import Runs, Values
 from hpcfit.records.folder import JobFolder
@@ -63,12 +62,10 @@ def with_earlier_keys(job: Job, latest: Latest) -> Job:
     """A job without a command takes the earlier job's, and that job's other keys with it."""
     if job.command:
         return job
-    try:
-        keys = dict(json.loads(read_text(latest.folder.job)))
-    except (ValueError, TypeError):
+    if (earlier := read_submitted(latest.folder.job)) is None:
         cause = f"the folder of job {latest.folder.name} does not have its settings"
-        raise InputError(cause, "repeat that job's command", where="--resume") from None
-    return job.over(Job.checked(keys, {"": latest.folder.job}))
+        raise InputError(cause, "repeat that job's command", where="--resume")
+    return job.over(earlier)
 
 
 def continued(job: Job, latest: Latest) -> tuple[Job, EarlierJob]:

@@ -1,4 +1,4 @@
-"""Writing a changed job, without losing anything that the user wrote."""
+"""Reading a job back, and writing a changed one without losing anything that the user wrote."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from hpcfit.core.errors import InputError
-from hpcfit.core.files import back_up, decode_text, replace_file
+from hpcfit.core.files import back_up, decode_text, read_text, replace_file
 from hpcfit.core.notes import say
 from hpcfit.model.document import parse_document
 from hpcfit.model.editing import with_keys
@@ -34,6 +34,15 @@ def check_target(output: str, node: str | None) -> None:
 def given_keys(job: Job) -> dict[str, Any]:
     keys = job.model_dump(exclude_unset=True)
     return dict(json.loads(json.dumps(keys)))  # The JSON round trip turns tuples into lists.
+
+
+def read_submitted(path: str) -> Job | None:
+    """Read the keys that a job keeps in its folder. Return None if they are missing or damaged."""
+    try:
+        keys = dict(json.loads(read_text(path)))
+    except (ValueError, TypeError):
+        return None
+    return Job.checked(keys, {"": path})
 
 
 def write_job(output: str, source: str | None, changes: Mapping[str, Any], wanted: Job) -> None:

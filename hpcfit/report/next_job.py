@@ -1,12 +1,9 @@
 """The job again, with the report's advice applied and its memory as measured."""
 
-import json
 import os
 from contextlib import suppress
-from typing import Any
 
 from hpcfit.core.errors import InputError
-from hpcfit.core.files import read_text
 from hpcfit.core.notes import warn
 from hpcfit.model import jobfile
 from hpcfit.model.document import parse_document
@@ -18,19 +15,17 @@ from hpcfit.report.summary import Report
 
 
 def _as_submitted(job: JobRecords, plan: JobPlan) -> Job:
-    keys: dict[str, Any]
-    try:
-        keys = dict(json.loads(read_text(job.folder.job)))
-    except (ValueError, TypeError):
+    if (submitted := jobfile.read_submitted(job.folder.job)) is None:
         warn("the folder does not have all of the job's keys; add its `setup`, `env` and `data`")
         keys = {"name": plan.name, "command": plan.command or None, "nodes": plan.nodes}
         keys |= {"gpus_per_node": plan.gpus_per_node, "runs": plan.runs or None}
+        submitted = Job.checked(keys, {"": job.folder.job})
     if plan.sweep:
         try:
-            keys["runs"] = job.folder.read_sweep(plan).listed(plan.runs)
+            return submitted.replace(runs=job.folder.read_sweep(plan).listed(plan.runs))
         except FileNotFoundError as error:
             raise InputError(str(error), "apply the advice by hand") from None
-    return Job.checked(keys, {"": job.folder.job})
+    return submitted
 
 
 def write_next_job(report: Report, output: str) -> None:
