@@ -14,7 +14,7 @@ from hpcfit.core.notes import say, warn
 from hpcfit.launch.environment import unset_variables
 from hpcfit.launch.library import install_runtime, output_folder
 from hpcfit.launch.preflight import check_script
-from hpcfit.launch.snapshot import code_of, with_snapshot
+from hpcfit.launch.snapshot import capture_code
 from hpcfit.launch.supervisor import supervise
 from hpcfit.model.job import Job
 from hpcfit.model.launchers import SRUN, TORCHRUN
@@ -67,7 +67,7 @@ def run_here(
     plan = _without_srun(plan)
     run_id = f"local-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     check_script(plan)
-    code, plan = None if plan.tuning else code_of(plan), with_snapshot(plan)
+    plan, code = capture_code(plan)
     script = batch_script(plan, templates, run_id)
     for note in unset_variables(plan):
         warn(note.message)

@@ -17,19 +17,22 @@ from hpcfit.runtime.code.git import LARGEST_FILE, Reading, git, names_in, projec
 _CODE_SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".gin")
 
 
-def code_of(plan: Plan) -> Reading | None:
-    """Return the version of the project that the plan's command belongs to."""
+def capture_code(plan: Plan) -> tuple[Plan, Reading | None]:
+    """Return the plan with its snapshot, if it asks for one, and the version of its project."""
+    if plan.tuning:  # A measurement keeps no record of its code.
+        return with_snapshot(plan), None
     project = project_of(plan.invocation.command.typed if plan.invocation.command else ())
-    return read_version(project) if project else None
+    version = read_version(project) if project else None
+    return with_snapshot(plan, project), version
 
 
-def with_snapshot(plan: Plan) -> Plan:
+def with_snapshot(plan: Plan, project: str | None = None) -> Plan:
     """Make the copy if the job asks for one, and return a plan that names it."""
     command = plan.invocation.command
-    if not plan.job.snapshot or plan.snapshot or command is None:
+    if not plan.job.snapshot or command is None:
         return plan
     where = plan.job.origin("snapshot")
-    if (project := project_of(command.typed)) is None:
+    if (project := project or project_of(command.typed)) is None:
         fix = "run `git init` and `git add` your code, so that hpcfit can tell it from your data"
         raise InputError("this is not a git repository", fix, key="snapshot", where=where)
     script = expand_here(command.words[0]) if command.kind == "script" else None

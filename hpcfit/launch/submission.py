@@ -13,7 +13,7 @@ from hpcfit.launch.executor.jobs import FittedJob, JobOutputs
 from hpcfit.launch.executor.sending import send
 from hpcfit.launch.library import install_runtime, output_folder
 from hpcfit.launch.preflight import check_folders, check_script, doubtful_programs, missing_files
-from hpcfit.launch.snapshot import code_of, with_snapshot
+from hpcfit.launch.snapshot import capture_code
 from hpcfit.model.plan import Plan
 from hpcfit.records.code import SUBMITTED
 from hpcfit.records.folder import JobFolder
@@ -39,6 +39,9 @@ def submit_command(plan: Plan, templates: Folder = None) -> FittedJob:
 def prepare(plan: Plan, templates: Folder) -> Prepared:
     """Check the job, install its runtime and make its script. A refused job writes nothing."""
     check_script(plan)
+    if plan.job.after:
+        require_slurm()
+        plan = with_open_dependencies(plan)
     script = batch_script(plan, templates)
     output_folder(plan.job)
     check_folders(plan)
@@ -51,14 +54,10 @@ def prepare(plan: Plan, templates: Folder) -> Prepared:
     ):
         warn(note.message)
     require_slurm()
-    if plan.job.after:
-        plan = with_open_dependencies(plan)
-        script = batch_script(plan, templates)
     if plan.job.trial:
         try_request(encode(script.text))
-    code = code_of(plan)
-    if plan.job.snapshot:
-        plan = with_snapshot(plan)
+    plan, code = capture_code(plan)
+    if plan.snapshot:  # Its name is part of the script, and was not known before the trial.
         script = batch_script(plan, templates)
     install_runtime(plan, script, required=True)
     return Prepared(plan, script.text, code)
