@@ -135,8 +135,8 @@ def _install(fitted: Fit, allocation: Allocation) -> dict[str, str]:
     os.makedirs(folder.run_dir(0), exist_ok=True)
     if not number("SLURM_PROCID"):
         _describe_job(folder, plan, job_file(fitted.plan))
-        _note_start(folder, allocation)
         if not _same_job(allocation):
+            _note_start(folder, allocation)
             Starts(fitted.in_job, folder).note()
     return {
         variables.JOB_DIR: folder.path,
@@ -162,8 +162,6 @@ def _describe_job(folder: JobFolder, plan: bytes, job: bytes) -> None:
 def _note_start(folder: JobFolder, allocation: Allocation) -> None:
     """Record when the job began, which may be long before this line of its script."""
     attempt, element = number("SLURM_RESTART_COUNT") or 0, number("SLURM_ARRAY_TASK_ID")
-    if _same_job(allocation):
-        return
     rows = jobs.listed(allocation.name) if allocation.job_id else []
     passed, limit = next(((row.seconds, row.time_limit) for row in rows), (0, None))
     started = round(time.time() - passed, 3)

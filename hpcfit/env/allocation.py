@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hpcfit.core import proc
-from hpcfit.core.errors import InputError
 from hpcfit.core.gpus import device_variables, listed_devices
 from hpcfit.core.topology import allowed_cpus
 from hpcfit.core.units import MIB
@@ -16,6 +15,7 @@ from hpcfit.records import variables
 from hpcfit.runtime.context import has_tag_of, number
 from hpcfit.runtime.placement.own_script.masks import shared_cpus
 from hpcfit.runtime.placement.own_script.places import count_on_this_node, find_place
+from hpcfit.slurm.steps import refuse_login_shell
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 
@@ -41,9 +41,7 @@ def find_allocation() -> Allocation:
             tag = f"local.{shell}.{os.urandom(3).hex()}"
         name = f"local-{time.strftime('%Y%m%d-%H%M%S')}-{shell}"
         return Allocation(None, name, tag, 1, False, shell)
-    if "SLURMD_NODENAME" not in env:
-        fix = "put the line in a script, and start that with srun or sbatch"
-        raise InputError(f"Slurm has not started this shell on a node of job {job_id}", fix)
+    refuse_login_shell("put the line in a script, and start that with srun or sbatch")
     array, element = number("SLURM_ARRAY_JOB_ID"), number("SLURM_ARRAY_TASK_ID")
     return Allocation(
         job_id,

@@ -27,6 +27,7 @@ from hpcfit.render.batch import batch_script
 from hpcfit.render.quoting import encode
 from hpcfit.render.templates import Folder
 from hpcfit.runtime.code.recording import keep
+from hpcfit.slurm.steps import refuse_login_shell
 from hpcfit.solver.solve import revised
 
 
@@ -40,11 +41,8 @@ def local_job(job: Job) -> Job:
     """Return the job without the keys that only a cluster can honour."""
     if sys.platform != "linux":
         raise InputError("this command needs Linux", "use `hpcfit plan` and `hpcfit script` here")
-    if (job_id := os.environ.get("SLURM_JOB_ID")) and "SLURMD_NODENAME" not in os.environ:
-        # salloc's shell has the job's variables, but runs on the login node.
-        command = shlex.join(["srun", "--nodes=1", "--ntasks=1", "hpcfit", *sys.argv[1:]])
-        cause = f"Slurm has not started this shell on a node of job {job_id}"
-        raise InputError(cause, f"start it there with: {command}")
+    on_node = shlex.join(["srun", "--nodes=1", "--ntasks=1", "hpcfit", *sys.argv[1:]])
+    refuse_login_shell(f"start it there with: {on_node}")
     if job.nodes > 1:
         say(f"running on this machine alone, not on {job.nodes} nodes")
     if job.requeue:

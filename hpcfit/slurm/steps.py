@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 
 from hpcfit.core.errors import InputError
@@ -16,6 +15,12 @@ _KEPT = re.compile(
     r"|WORKING_CLUSTER|ARRAY_\w+|RESTART_COUNT|THREADS_PER_CORE|STEPMGR)"
 )
 _USUAL_KILL_WAIT = 30
+
+
+def refuse_login_shell(fix: str) -> None:
+    """Refuse salloc's shell, which has a job's variables but runs on the login node."""
+    if (job_id := os.environ.get("SLURM_JOB_ID")) and "SLURMD_NODENAME" not in os.environ:
+        raise InputError(f"Slurm has not started this shell on a node of job {job_id}", fix)
 
 
 def _taking_nothing() -> list[str]:
@@ -44,10 +49,10 @@ def on_each_node(name: str, nodes: int, host: str | None = None) -> list[str]:
     ]
 
 
-def step_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
+def step_environment() -> dict[str, str]:
     return {
         name: value
-        for name, value in env.items()
+        for name, value in os.environ.items()
         if _KEPT.fullmatch(name) or not name.startswith(("SLURM_", "SRUN_"))
     }
 
