@@ -4,6 +4,12 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+PEER_DIED = (
+    r"by peer|Broken pipe|ncclRemoteError|remote process exited"
+    r"|DistNetworkError: (?:Failed to recv|Connection)"
+)
+"""A pattern for the errors that a rank raises only because another rank has died."""
+
 
 def process_group() -> Any:
     """Return `torch.distributed` if a process group exists, else None. It never imports torch."""

@@ -14,6 +14,7 @@ from submitit.core.utils import FailedJobError, JobPaths, UncompletedJobError
 from submitit.slurm.slurm import SlurmJob
 
 from hpcfit.core.files import tail
+from hpcfit.core.process_group import PEER_DIED
 from hpcfit.launch.executor.watcher import FORGOTTEN, Watcher
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import PLAN
@@ -21,7 +22,7 @@ from hpcfit.records.status import RUN_STATUS
 from hpcfit.slurm.jobs import ENDED, JobRow, cancel, state_of_all
 
 # These are the secondary errors that the other ranks raise once one rank has died.
-_ECHO = re.compile(r"Connection (closed|reset)|Broken pipe|DistNetworkError|NCCL.*(abort|remote)")
+_ECHO = re.compile(f"{PEER_DIED}|NCCL.*abort")
 _TRACEBACKS_SHOWN = 3
 _RUN_ENDINGS = {"succeeded": "COMPLETED", "failed": "FAILED"}
 
@@ -214,11 +215,9 @@ class FittedJob(SlurmJob[Any]):
             return None
         if self.state not in ("FAILED", "OUT_OF_MEMORY", "COMPLETED"):
             return UncompletedJobError(f"Job {self.job_id} ended as {self.state}. Log: {logs[0]}")
-        raised.sort(key=lambda each: bool(_ECHO.search(each[1][-2000:])))
-        if raised and not _ECHO.search(raised[0][1][-2000:]):
-            raised = [each for each in raised if not _ECHO.search(each[1][-2000:])]
+        if causes := [(task, trace) for task, trace in raised if not _ECHO.search(trace[-2000:])]:
             parts = [
-                f"{unit} {task} raised:\n{trace}" for task, trace in raised[:_TRACEBACKS_SHOWN]
+                f"{unit} {task} raised:\n{trace}" for task, trace in causes[:_TRACEBACKS_SHOWN]
             ]
         else:
             parts = [f"{log} ends with:\n{tail(log, 40)}" for log in logs[:_TRACEBACKS_SHOWN]]

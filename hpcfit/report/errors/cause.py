@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hpcfit.core.files import tail
 from hpcfit.core.notes import Note
+from hpcfit.core.process_group import PEER_DIED
 from hpcfit.core.units import format_time
 from hpcfit.records.stalls import CRASHING_SECONDS, name_ranks
 from hpcfit.records.status import STATUS, Crash, Messages
@@ -33,10 +34,7 @@ _KILLED_TASK = re.compile(
 # A program that spawns its ranks raises their errors as its own.
 _SPAWNED_RANK = re.compile(r"^Process\w+Exception:[\s-]*[Pp]rocess (\d+) terminated with")
 # These are the secondary errors that launchers and other ranks raise once a rank has died.
-_ECHO = re.compile(
-    r"ChildFailedError|SignalException|ProcessRaisedException|by peer|ncclRemoteError"
-    r"|remote process exited|DistNetworkError: (?:Failed to recv|Connection)|Broken pipe"
-)
+_ECHO = re.compile(f"ChildFailedError|SignalException|ProcessRaisedException|{PEER_DIED}")
 _MEMORY_NOTES = ("oom-kill", "bus-error", "gpu-out-of-memory", "killed")
 _LOG_LINES, _LOG_BYTES = 2000, 1 << 19
 
