@@ -40,11 +40,11 @@ def test_a_function_runs_on_every_rank(slurm, launcher):
 def test_the_caller_gets_the_traceback_of_the_rank_that_raised(slurm):
     def train():
         if os.environ["RANK"] == "3":
-            raise KeyError("the real cause")
+            raise OSError("DistNetworkError: the port is in use")  # No other rank has caused it.
         time.sleep(600)
 
     job = hpcfit.submit(plan(nodes=2, gpus_per_node=2, launcher="srun"), train)
-    with pytest.raises(FailedJobError, match=r"(?s)rank 3 raised.*in train.*the real cause"):
+    with pytest.raises(FailedJobError, match=r"(?s); rank 3 raised.*in train.*the port is in use"):
         job.results()
 
 
