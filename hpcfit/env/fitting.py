@@ -24,7 +24,7 @@ _SETTLED = (
     "container container_runtime container_options container_binds"
 ).split()
 # Ignoring these keys changes what a job file does, so they get a warning.
-_MISSED = ("setup", "container", "runs", "requeue")
+_MISSED = ("setup", "container", "runs", "requeue", "snapshot")
 _NOTES = ("oversubscribed", "memory-exceeded", "archive-not-unpacked")
 
 

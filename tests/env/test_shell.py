@@ -74,7 +74,7 @@ def test_a_job_file_applies_and_text_stays_text(program):
     write(f"{HOSTILE}/a", "staged")
     write(
         "job.yaml",
-        "command: other.py\nworkers: 3\ntime: 1h\nsetup: [exit 1]\n"
+        "command: other.py\nworkers: 3\ntime: 1h\nsetup: [exit 1]\nsnapshot: true\n"
         "env: {ROOT: '{data}/x', COPY: '$TEXT$UNSET', MKL_NUM_THREADS: 6}\n",
     )
     done = shell(
@@ -92,6 +92,7 @@ def test_a_job_file_applies_and_text_stays_text(program):
     assert env["HPCFIT_JOB_DIR"].startswith(os.path.abspath(f"{HOSTILE} out"))
     assert record["files"] == {"a": "staged"} and not Path("ran").exists()
     assert "the job's `setup` is left out" in done.stderr
+    assert "the job's `snapshot` is left out" in done.stderr
 
 
 CACHED = """
