@@ -13,6 +13,7 @@ from hpcfit.model.words import spelling
 from hpcfit.records.plan import STORING_BOOST_PARTS
 from hpcfit.solver import training
 from hpcfit.solver.command_advice import command_notes
+from hpcfit.solver.invocation import shows_no_workers
 from hpcfit.solver.memory import USABLE
 from hpcfit.solver.packing import runs_a_gpu_holds
 from hpcfit.solver.programs import program_notes
@@ -56,6 +57,10 @@ def _cores(plan: Plan) -> Iterator[Note]:
             f"{threads}, on {count(plan.cores_per_process, 'core')} per process. That pays only "
             "while the workers wait on I/O.",
         )
+    if plan.workers and not (plan.gpus_per_node or plan.known) and shows_no_workers(plan.job):
+        text = "This is planned as a training with DataLoader workers, so NumPy and the like get"
+        fix = f"For a program without them, --gpus-per-node 0 gives it {plan.cores_per_process}."
+        yield Note("cpu-training", "info", f"{text} one thread. {fix}")
     if plan.workers and plan.threads_per_worker > 1:
         yield Note(
             "worker-threads",

@@ -48,11 +48,11 @@ def _passes_workers(job: Job) -> bool:
     return "{workers}" in typed or variables.WORKERS in typed
 
 
-def computes_alone(job: Job) -> bool:
-    """Return whether this is a job for CPUs that says nothing of loading in workers."""
+def shows_no_workers(job: Job) -> bool:
+    """Return whether the job has a command, and says nothing of loading in workers."""
     sets_workers = job.workers is not None or job.override_workers or "workers" in job.boost
     is_split = sets_workers or job.threads_per_worker or _passes_workers(job)
-    return job.gpus_per_node == 0 and job.command is not None and not is_split
+    return job.command is not None and not is_split
 
 
 def invocation(node: Node, job: Job, workers: int, threads: int) -> Invocation:

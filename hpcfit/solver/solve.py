@@ -12,7 +12,7 @@ from hpcfit.model.job import Job
 from hpcfit.model.node import Node
 from hpcfit.model.plan import EarlierJob, Plan
 from hpcfit.solver import advice, memory, schedule, threads
-from hpcfit.solver.invocation import computes_alone, invocation
+from hpcfit.solver.invocation import invocation, shows_no_workers
 from hpcfit.solver.placement import place
 from hpcfit.solver.programs import known_program, program_pools, with_program
 from hpcfit.solver.request import Schedule, slurm_request
@@ -66,7 +66,9 @@ def _fit(node: Node, given: Job, runs: int) -> Plan:
     shape = find_shape(node, job, runs)
     processes, cores, gpu = shape.processes, shape.cores_per_process, shape.gpus > 0
     holds = memory.workers_that_fit(job, shape.memory, processes)
-    split = threads.split_cores(job, cores, gpu, holds, computes=not known and computes_alone(job))
+    # A node without GPUs does not make it a CPU job: a training may call `loader_kwargs` unseen.
+    computes = job.gpus_per_node == 0 and not known and shows_no_workers(job)
+    split = threads.split_cores(job, cores, gpu, holds, computes=computes)
     budget, preload = memory.budget(
         node, job, shape.memory, shape.whole_memory, processes, split.workers
     )

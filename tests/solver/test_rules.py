@@ -101,6 +101,13 @@ def test_without_gpus_the_trainer_gets_the_other_cores():
     assert fit.loader["pin_memory"] is False
 
 
+def test_a_plan_without_gpus_says_how_to_get_the_cores_as_threads():
+    assert "cpu-training" in codes(plan(NO_GPUS, command="prep.py"))
+    assert "cpu-training" not in codes(plan(NO_GPUS, command="train.py -j {workers}"))
+    fit = plan(NO_GPUS, command="prep.py", gpus_per_node=0)
+    assert fit.env["OPENBLAS_NUM_THREADS"] == "48" and "cpu-training" not in codes(fit)
+
+
 @pytest.mark.parametrize(
     ("job", "code"),
     [
