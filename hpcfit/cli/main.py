@@ -18,7 +18,7 @@ from hpcfit.cli.fit import plan, run, schema, script, submit
 from hpcfit.cli.presets import presets
 from hpcfit.cli.report import report
 from hpcfit.cli.tune import tune
-from hpcfit.core.errors import InputError
+from hpcfit.core.errors import InputError, NothingToResumeError
 from hpcfit.core.notes import say
 
 
@@ -35,6 +35,8 @@ def _explain(error: OSError) -> InputError:
 
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Imports make many objects and hardly any garbage, so looking for it often is wasted.
+        gc.set_threshold(100_000)
         atexit.register(gc.freeze)  # Python's last collections would add 20 ms to a command.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # Some login nodes have no Unicode locale.
@@ -43,6 +45,9 @@ class _Commands(click.Group):
                 return super().main(*args, **kwargs)
             finally:
                 sys.stdout.flush()
+        except NothingToResumeError as error:
+            say(error.cause)
+            sys.exit(0)
         except InputError as error:
             say(f"error: {error}")
         except OSError as error:
