@@ -77,7 +77,7 @@ def cache(
     file.cache_dir.sweep()
     digest_of = partial(_fingerprint, before_transform, identity.counters)
     is_same = partial(_is_same, request._replace(dataset=None), identity.digest)
-    cached._watch = ChangeWatch(dataset, Checks(key, digest_of, is_same))
+    cached._watch = ChangeWatch(dataset, length, Checks(key, digest_of, is_same))
     return cached
 
 

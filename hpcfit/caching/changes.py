@@ -32,7 +32,7 @@ class Checks(NamedTuple):
 
 
 class ChangeWatch:
-    def __init__(self, dataset: Any, checks: Checks) -> None:
+    def __init__(self, dataset: Any, length: int, checks: Checks) -> None:
         self._dataset, self.checks = dataset, checks
         self.changed = self._busy = False
         self.due = True
@@ -45,7 +45,7 @@ class ChangeWatch:
         self._digest = checks.fingerprint(dataset)
         self._cost = time.monotonic() - self._started
         self._spent = self._last_fork = 0.0
-        self._read, self._reads_since_length = bytearray(len(dataset)), 0
+        self._read, self._reads_since_length = bytearray(length), 0
         self._read_since_fork = mmap.mmap(-1, 1)  # Forked workers share this flag.
         _watches.add(self)
 

@@ -145,10 +145,11 @@ class CachedDataset:
         transforms, epoch = copied(self._transforms()), copy.copy(self._epoch)
         other = _restore(self._store.file, source, transforms, epoch)
         if self._watch:
-            self._watch.look()
+            # The copy starts from the dataset as it is now, so it would never see a missed change.
+            self._watch.look(at_any_cost=True)
         other._bypassed = self._is_bypassed()
         if self._watch and not other._bypassed:
-            other._watch = type(self._watch)(wrapped, self._watch.checks)
+            other._watch = type(self._watch)(wrapped, self._length, self._watch.checks)
         return other
 
     def _hand_out(self, value: Any) -> None:

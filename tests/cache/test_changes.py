@@ -75,6 +75,22 @@ def test_a_change_to_a_copy_leaves_the_original(copied):
     assert [[sample[1] for sample in each] for each in (train, val)] == [[0] * 6, [1, 1]]
 
 
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy])
+@pytest.mark.parametrize("freed", [[], None])
+def test_a_cache_is_copied_after_its_dataset_was_freed(copied, freed):
+    dataset = Labelled()
+    cached = hpcfit.cache(dataset, key="k")
+    dataset.targets = freed
+    assert list(copied(cached)) == list(Labelled())
+
+
+def test_a_copy_has_a_change_that_there_was_no_time_to_look_for():
+    dataset = Labelled()
+    cached = hpcfit.cache(dataset, key="k")
+    cached._watch._spent, dataset.size = 1e9, 8
+    assert copy.copy(cached)[0][0] == 8
+
+
 def test_a_change_is_seen_with_depends_on_and_in_epochs_over_a_part():
     cached = hpcfit.cache(Labelled(), key="k", depends_on="v1")
     cached.targets[3] = 9
