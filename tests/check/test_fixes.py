@@ -213,6 +213,7 @@ def test_every_rules_fix_is_followed():
         ("-o ⟨${SLURM_JOB_NAME}|%x⟩-⟨$SLURM_JOB_ID|%j⟩.out", ""),
         ("-c 2", "⟨|#SBATCH -t 5\n#SBATCH -p a # b\n⟩set -e\n⟨#SBATCH -t 5\n#SBATCH -p a # b\n|⟩"),
         (ONE, f"⟨|export ⟩OMP_NUM_THREADS=2 # few\ntime srun⟨| {C}⟩ \\\n python t.py"),
+        (ONE, "⟨|export ⟩OMP_NUM_THREADS=2 MKL_NUM_THREADS=2\npython t.py"),
         (ONE, "python t.py \\⟨ |⟩\n  ⟨# --a \\|`# --a` \\⟩\n  --b"),
         (ONE, "singularity exec⟨| --nv⟩ a.sif python t.py $SLURM_⟨NUM_NODES|JOB_NUM_NODES⟩"),
         # These could mean something else, so they stay.
@@ -221,6 +222,9 @@ def test_every_rules_fix_is_followed():
         (ONE, "python t.py\n#SBATCH -t 6"),
         (ONE, "python t.py\n --old 1\npython u.py \\\n\n --old 1\ntar –xzf a"),
         (FULL, f"OMP_NUM_THREADS=48\n{RUN}"),
+        (ONE, "EPOCHS=90 OMP_NUM_THREADS=2\npython t.py $EPOCHS"),
+        (ONE, "OMP_NUM_THREADS=2 DATA=/a OUT=$DATA/b\npython t.py $OUT"),
+        ("-o ${SLURM_JOB_NAME:-train}.out", ""),
         ("--cpus-per-taks=2", "srun python t.py"),
         ("-t 5", "srun python t.py\n#SBATCH -c 2"),
         ("-N1 -n4 -c2", "srun -n1 python t.py"),

@@ -78,7 +78,10 @@ def variable_in_directive(script: Script) -> Faults:
             edits: Edits = ()
             if option.name in ("output", "error") and found[1] in _PATTERNS:
                 fix = f"write {_PATTERNS[found[1]]}, which Slurm fills in"
-                edits = substitute(script, option.line, re.escape(found[0]), _PATTERNS[found[1]])
+                # Of `${NAME:-default}`, only the start was found, and the rest would stay behind.
+                if ("{" in found[0]) == ("}" in found[0]):
+                    pattern = _PATTERNS[found[1]]
+                    edits = substitute(script, option.line, re.escape(found[0]), pattern)
             message = f"sbatch does not expand {found[0]}: --{option.name} gets it literally"
             level: Level | None = "warning" if is_harmless(option, found[0]) else None
             yield Fault(

@@ -3,7 +3,9 @@
 import re
 from functools import lru_cache
 
+from hpcfit.check.bash.expand import assigned
 from hpcfit.check.bash.options import Option
+from hpcfit.check.bash.words import plain
 from hpcfit.check.edits import substitute
 from hpcfit.check.rules.advice import LIMITS, MANY_WORKERS, is_uncapped, thread_limit, workers_of
 from hpcfit.check.rules.cpus import cpus_in_words
@@ -33,6 +35,19 @@ def _is_passed_on(source: str, name: str) -> bool:
     return bool(re.search(rf"(?m)^(?![ \t]*(#|echo|printf)).*\$\{{?{name}\b", source))
 
 
+def _takes_export(script: Script, limit: Option) -> bool:
+    """Return whether `export` before this assignment leaves those beside it as they are.
+
+    In `A=1 export B=2`, A is lost. In `export B=2 A=1 C=$A`, C is empty.
+    """
+    for command in script.outline.commands:
+        names = [found[0] for found in map(assigned, command.words) if found]
+        if command.line == limit.line and limit.name in names and names[1:]:
+            numbers = (re.fullmatch(r"\w+_THREADS=\d+", plain(w) or "") for w in command.words)
+            return names[0] == limit.name and all(numbers)
+    return True
+
+
 @rule("warning")
 def limit_not_exported(script: Script) -> Faults:
     """A thread limit is set without `export`, so it stays in the shell and the training never sees
@@ -55,6 +70,8 @@ def limit_not_exported(script: Script) -> Faults:
                 yield Fault(
                     line, message, f"write export {name}={_fitting_threads(training, cpus)}"
                 )
+            elif not _takes_export(script, limit):
+                yield Fault(line, message, f"add the line `export {name}` below it")
             else:
                 edits = substitute(script, line, rf"(?<!\S)(?={name}=)", "export ")
                 yield Fault(line, message, f"write `export` before {name}", edits=edits)
