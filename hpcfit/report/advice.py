@@ -172,12 +172,17 @@ def _more_workers(
         yield Advice(f"More workers would help, but do not fit in {size}. Raise `memory` first.")
 
 
+def _on_cpu_share(stats: StepStats, node: NodeUse | None) -> float:
+    """Return the share of a core that a worker needs. It is never 0, so that it can divide."""
+    return max(0.01, 1 - stats.blocked_share(node.own_share if node else 1))
+
+
 def _feed_cpu(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator[Advice]:
     _, rank, node = diagnosis
     stats = diagnosis.waits
     if rank and stats and not (node and node.saturated):
-        blocked = stats.blocked_share(node.own_share if node else 1)
-        most = max(default_workers(rank.cores, gpu=True), int(rank.cores / (1 - blocked)) - 1)
+        filling = int(rank.cores / _on_cpu_share(stats, node)) - 1
+        most = max(default_workers(rank.cores, gpu=True), filling)
         why = f"Use {{}}: {rank.label} has {count(rank.cores, 'core')}, and only "
         why += f"{count(rank.workers_in_step or 1, 'process')} to load its data."
         for advice in _more_workers(job, plan, rank, stats, min(most, MAX_WORKERS), why):
@@ -236,8 +241,7 @@ def _shortfall(plan: JobPlan, rank: RankSummary, stats: StepStats) -> str:
 def _feed_io(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator[Advice]:
     _, rank, node = diagnosis
     if rank and (stats := diagnosis.waits):
-        on_cpu = max(0.01, 1 - stats.blocked_share(node.own_share if node else 1))
-        most = min(MOST_IO_WORKERS, math.ceil(_MARGIN * rank.cores / on_cpu))
+        most = min(MOST_IO_WORKERS, math.ceil(_MARGIN * rank.cores / _on_cpu_share(stats, node)))
         why = "A worker needs no core while it waits for storage, so use {} on the "
         yield from _more_workers(job, plan, rank, stats, most, f"{why}{count(rank.cores, 'core')}.")
     if plan.preload == "off":

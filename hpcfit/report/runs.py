@@ -1,5 +1,6 @@
 """The table of a sweep's runs, with those of the earlier jobs that it continues."""
 
+import os
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ def run_rows(job: JobRecords, found: list[Diagnosis], hangs: list[Hang]) -> list
         with suppress(FileNotFoundError):
             sweep = job.folder.read_sweep(job.plan)
     rows: dict[int, RunRow] = {}
-    for path in sweep.earlier_jobs:
+    for path in filter(os.path.isdir, sweep.earlier_jobs):
         earlier = read_job(JobFolder(path), lambda _: [])
         rows |= _rows_of(earlier, diagnoses(earlier), find_hangs(earlier), sweep)
     return [row for _, row in sorted((rows | _rows_of(job, found, hangs, sweep)).items())]

@@ -43,6 +43,11 @@ def test_the_largest_loss_leads():
     assert "spends 58% of its time starting epochs" in report_text(job.folder)
 
 
+def test_short_epochs_whose_workers_were_never_seen_to_compute():
+    job = MadeJob().rank(loader(0.01, blocked=1, restart_seconds=830)).node()
+    assert "persistent_workers=True" in job.report()["advice"][0]
+
+
 def test_loaders_that_are_read_together_share_the_cores():
     job = MadeJob(workers=1).rank(*[loader(0.9, workers=1)] * 5).node()
     assert "2 workers in each of the 5 loaders" in job.report()["advice"][0]

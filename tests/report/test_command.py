@@ -20,6 +20,8 @@ from report.made_jobs import (
 from support import hpcfit, write
 
 from hpcfit.core.errors import InputError
+from hpcfit.records.folder import JobFolder
+from hpcfit.records.status import SWEEP, Sweep
 from hpcfit.records.timeline import MOST_POINTS, GrowingTimeline
 from hpcfit.report import folder as folder_module
 
@@ -50,6 +52,12 @@ def test_a_pending_job():
     report = report_json("--html", "page.html")
     assert (report["state"], report["verdict"], report["notes"]) == ("PENDING", None, {})
     assert "has not started" in Path("page.html").read_text()
+
+
+def test_a_resumed_sweep_whose_earlier_job_was_deleted():
+    folder = JobFolder(str(MadeJob("8", runs={"seed": [0, 1]}).folder))
+    SWEEP.write(folder.sweep, Sweep((1,), None, earlier_jobs=(os.path.abspath("hpcfit-jobs/7"),)))
+    assert report_json("8")["state"] == "COMPLETED"
 
 
 def test_a_silent_job_is_not_called_running():
