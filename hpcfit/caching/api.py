@@ -58,7 +58,8 @@ def cache(
         epochs = None  # A single draw has the same seeds and file with or without `epochs=1`.
     request = _Request(dataset, key, epochs, may_be_random, before_transform, depends_on)
     identity = _identify(request)
-    file = CacheFile(key, epochs, _layout(identity), find_cache_dir(), folder)
+    layout = FileLayout(identity.digest, identity.seeded.slots)
+    file = CacheFile(key, epochs, layout, find_cache_dir(), folder)
     if folder:
         file = _by_named_files(file, request, identity)
     user_cache_dir().sweep()
@@ -124,10 +125,6 @@ def _is_same(request: _Request, digest: bytes, dataset: Any, handed_out: bool) -
             return _identify(request._replace(dataset=dataset)).digest == digest
     except InputError:
         return False
-
-
-def _layout(identity: DatasetIdentity) -> FileLayout:
-    return FileLayout(identity.digest, identity.seeded.slots)
 
 
 def _has_files(folder: str, key: str, length: int, epochs: int) -> bool:

@@ -49,7 +49,7 @@ def find_gaps(
     notes += _jpeg(answer["libraries"]["pillow"], env)
     notes += _binding(answer)
     notes += _pools(libraries, answer["cpus"], env)
-    notes += _allocator(answer.get("tcmalloc"), libraries)
+    notes += _allocator(answer["tcmalloc"], libraries)
     return sorted(dict.fromkeys(notes), key=lambda note: note.level != "warning")
 
 
@@ -175,9 +175,9 @@ def _pools(libraries: list[Library], cpus: int, env: Mapping[str, str]) -> Itera
         yield Note("unlimited-pools", "info", message)
 
 
-def _allocator(tcmalloc: dict[str, Any] | None, libraries: list[Library]) -> Iterator[Note]:
+def _allocator(tcmalloc: dict[str, Any], libraries: list[Library]) -> Iterator[Note]:
     arrays = any(each.name in ("numpy", "torch") and each.status == "ok" for each in libraries)
-    if tcmalloc and not tcmalloc["path"] and arrays:
+    if not tcmalloc["path"] and arrays:
         cause = tcmalloc["refusal"] or "This environment has no tcmalloc"
         message = (
             f"{cause}. With one, --boost makes work on large arrays faster. Load the site's"

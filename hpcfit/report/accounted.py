@@ -9,7 +9,7 @@ from click import style
 from hpcfit.core.units import GIB, format_size, format_time
 from hpcfit.core.words import count, printable
 from hpcfit.render.terminal import row
-from hpcfit.report.slurm_state import State, state_of
+from hpcfit.report.slurm_state import State, state_in_words, state_of
 from hpcfit.report.summary import JSON_VERSION, rounded
 from hpcfit.slurm.jobs import JobRow
 from hpcfit.slurm.usage import Usage, amounts, usage
@@ -124,10 +124,7 @@ def _evidence(report: AccountedReport) -> Iterator[tuple[str, str]]:
         sample = "latest" if report.state.word == "RUNNING" else "highest"
         peak = it.peak_gpu_memory_bytes
         memory = f", with at most {format_size(peak)} of memory in all" if peak else ""
-        yield (
-            "GPU",
-            f"{it.peak_gpu_load:.0%} busy in Slurm's {sample} sample{memory}",
-        )
+        yield "GPU", f"{it.peak_gpu_load:.0%} busy in Slurm's {sample} sample{memory}"
     elif it.gpus:
         yield "GPU", "not measured: this cluster's accounting has no gres/gpuutil"
 
@@ -185,7 +182,7 @@ def _notes(report: AccountedReport) -> dict[str, str]:
 
 
 def as_text(report: AccountedReport) -> str:
-    title = f"Job {report.id} ({report.name}): {report.state.word.lower().replace('_', ' ')}"
+    title = f"Job {report.id} ({report.name}): {state_in_words(report.state.word)}"
     blocks = [
         list(_evidence(report)),
         [("Advice", text) for text in advice(report)],

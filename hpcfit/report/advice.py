@@ -54,9 +54,9 @@ def advise(job: JobRecords, diagnosis: Diagnosis, *, failed: bool) -> list[Advic
         case "oversubscribed":
             return list(_reduce_threads(plan, diagnosis, diagnosis.node)) if diagnosis.node else []
         case "input-io":
-            return _feed(job, diagnosis, list(_feed_io(job, plan, diagnosis)))
+            return _feed(job, plan, diagnosis, list(_feed_io(job, plan, diagnosis)))
         case "input-cpu":
-            found = _feed(job, diagnosis, list(_feed_cpu(job, plan, diagnosis)))
+            found = _feed(job, plan, diagnosis, list(_feed_cpu(job, plan, diagnosis)))
             return [_without_more_gpus(plan, each) for each in found]
 
 
@@ -66,12 +66,14 @@ def _without_more_gpus(plan: JobPlan, advice: Advice) -> Advice:
     return advice if has_all or _EXCLUSIVE not in advice.lines else advice._replace(lines=())
 
 
-def _feed(job: JobRecords, diagnosis: Diagnosis, advice: list[Advice]) -> list[Advice]:
+def _feed(
+    job: JobRecords, plan: JobPlan, diagnosis: Diagnosis, advice: list[Advice]
+) -> list[Advice]:
     rank, stats = diagnosis.rank, diagnosis.waits
     if stats and stats.wait_share < STARVED:
         return [Advice(restart_fix(stats))]
     if stats and stats.restarts_cost_most:
-        return [Advice(restart_fix(stats)), *_boost(job, stats), *advice]
+        return [Advice(restart_fix(stats)), *_boost(job, plan, stats), *advice]
     waits = [each.stats.wait_share for each in job.ranks if each.stats and each.stats.enough]
     if rank and stats and rank.run is None and statistics.median_low(waits or [1]) < STARVED / 2:
         # The other ranks keep up, so neither the node nor the pipeline is too slow.
@@ -81,14 +83,12 @@ def _feed(job: JobRecords, diagnosis: Diagnosis, advice: list[Advice]) -> list[A
     # known, and it may be enough.
     keys = list(takewhile(lambda each: each.lines and each.lines[0][0] != "#", advice))
     rest = advice[len(keys) :]
-    return [*keys, *_boost(job, stats), *rest] if rest else keys
+    return [*keys, *_boost(job, plan, stats), *rest] if rest else keys
 
 
-def _boost(job: JobRecords, stats: StepStats | None) -> list[Advice]:
-    if job.plan is None:
-        return []
+def _boost(job: JobRecords, plan: JobPlan, stats: StepStats | None) -> list[Advice]:
     if stats and (why := boost_advice(SURVEY.read(survey_file(job.folder, stats.dataset)))):
-        return [Advice(why, ("boost: all" if "workers" in job.plan.boost else "boost: true",))]
+        return [Advice(why, ("boost: all" if "workers" in plan.boost else "boost: true",))]
     if (store := decoded(job)) and store.full:
         share = store.hits / max(1, store.hits + store.misses)
         why = f"Boost had room for the files of {share:.0%} of the reads. Give it more `memory`, "
@@ -144,6 +144,10 @@ def _set_workers(plan: JobPlan, stats: StepStats | None, workers: int, why: str)
     return Advice(why, tuple(lines))
 
 
+def _in_each(workers: int, loaders: int) -> str:
+    return count(workers, "worker") + f" in each of the {loaders} loaders" * (loaders > 1)
+
+
 def _more_workers(
     job: JobRecords, plan: JobPlan, rank: RankSummary, stats: StepStats, most: int, why: str
 ) -> Iterator[Advice]:
@@ -164,9 +168,8 @@ def _more_workers(
             "the Python objects that it reads. First keep the dataset's index in NumPy arrays."
         )
     elif (workers := min(wanted, workers_that_fit(job, plan, rank))) > stats.workers:
-        number = count(workers, "worker") + (f" in each of the {loaders} loaders" * (loaders > 1))
         limit = " The job's memory holds no more." if workers < wanted else ""
-        yield _set_workers(plan, stats, workers, why.format(number) + limit)
+        yield _set_workers(plan, stats, workers, why.format(_in_each(workers, loaders)) + limit)
     else:
         size = format_size(plan.memory_bytes)
         yield Advice(f"More workers would help, but do not fit in {size}. Raise `memory` first.")
@@ -222,7 +225,7 @@ def _cheaper_samples(plan: JobPlan, stats: StepStats | None) -> Iterator[str]:
 def _fewer_workers(plan: JobPlan, rank: RankSummary | None, cores: int) -> Advice:
     loaders = rank.loaders_in_step if rank else 1
     workers = max(1, default_workers(cores, gpu=True) // loaders)
-    number = count(workers, "worker") + (f" in each of the {loaders} loaders" * (loaders > 1))
+    number = _in_each(workers, loaders)
     why = f"Use {number}: more only take turns on a process's {count(cores, 'core')}."
     return _set_workers(plan, rank.stats if rank else None, workers, why)
 

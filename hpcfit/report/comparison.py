@@ -12,6 +12,7 @@ from hpcfit.core.units import format_time
 from hpcfit.core.words import printable
 from hpcfit.render.terminal import row
 from hpcfit.report import summary
+from hpcfit.report.slurm_state import state_in_words
 from hpcfit.report.summary import JSON_VERSION, Report
 from hpcfit.report.timing.budget import PARTS
 
@@ -86,7 +87,7 @@ def _column(report: Report) -> dict[str, str]:
     budget, stats, rate = report.budget, report.chosen.stats, report.samples_per_second
     return {
         "": report.id,
-        "State": report.job.state.lower().replace("_", " "),
+        "State": state_in_words(report.job.state),
         "Verdict": report.verdict or "-",
         "Steps": f"{stats.steps:,}" if stats else "-",
         "Step": format_time(stats.step_seconds) if stats else "-",

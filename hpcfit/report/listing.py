@@ -14,7 +14,7 @@ from hpcfit.core.words import printable
 from hpcfit.records.folder import JobFolder
 from hpcfit.report.accounted import gpu_hours
 from hpcfit.report.folder import job_folders, read_job
-from hpcfit.report.slurm_state import same_job, slurm_id, state_of
+from hpcfit.report.slurm_state import same_job, slurm_id, state_in_words, state_of
 from hpcfit.report.summary import report_of, rounded
 from hpcfit.slurm import jobs
 from hpcfit.slurm.jobs import JobRow, Origin
@@ -151,7 +151,7 @@ def as_table(found: list[Listed], *, users: bool) -> str:
             format_time(each.seconds) if each.seconds else "-",
             rounded(each.gpu_hours) if each.gpu_hours else "-",
             "-" if each.lost_share is None else f"{each.lost_share:.0%}",
-            each.state.lower().replace("_", " "),
+            state_in_words(each.state),
             each.verdict or "-",
         )
         for each in found

@@ -71,9 +71,7 @@ class StepStats(NamedTuple):
 
     @property
     def costs(self) -> BatchCosts:
-        """The estimated costs of a batch. The trainer is assumed to wait, so its workers never
-        idle.
-        """
+        """The estimated costs of a batch, if the trainer waits and so its workers never idle."""
         compute = max(self.seconds - self.wait, self.seconds / 1000) / self.steps
         loading = (self.workers * self.seconds if self.workers else self.wait) / self.steps
         return BatchCosts(loading * (1 - self.blocked_share()), loading, 0, compute)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from hpcfit.core.files import read_text
@@ -32,8 +32,8 @@ def state_of(rows: list[JobRow]) -> State:
     return State(word, why_waiting(waiting) if waiting else "")
 
 
-def rows_of(job_id: str, rows: Iterable[JobRow]) -> list[JobRow]:
-    return [row for row in rows if job_id in (row.id, row.parent)]
+def state_in_words(state: str) -> str:
+    return state.lower().replace("_", " ")
 
 
 def slurm_id(folder: JobFolder) -> str | None:
@@ -71,5 +71,6 @@ def corrected(folder: JobFolder, plan: JobPlan | None, own: str, ask: LookUp) ->
 def _is_forgotten(folder: JobFolder) -> bool:
     """Return whether the job has left the queue. If it was pending, it must have been cancelled."""
     listed = jobs.queue() if slurm_is_here() else None
-    owned = os.stat(folder.path).st_uid == os.getuid()
-    return listed is not None and owned and not rows_of(folder.name, listed.values())
+    if listed is None or os.stat(folder.path).st_uid != os.getuid():
+        return False
+    return not any(folder.name in (row.id, row.parent) for row in listed.values())

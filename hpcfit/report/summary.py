@@ -17,6 +17,7 @@ from hpcfit.report.own_script import own_advice, own_note, reworded
 from hpcfit.report.ranks import StepStats
 from hpcfit.report.remarks import remarks
 from hpcfit.report.runs import RunRow, run_rows, step_figures
+from hpcfit.report.slurm_state import state_in_words
 from hpcfit.report.timing import attempts, hangs, imbalance, overhead
 from hpcfit.report.timing.attempts import Attempt
 from hpcfit.report.timing.budget import Budget, time_budget
@@ -29,7 +30,6 @@ JobVerdict = Verdict | Literal["hung", "overhead"]
 
 class Report(NamedTuple):
     job: JobRecords
-    diagnoses: list[Diagnosis]
     chosen: Diagnosis
     """The diagnosis of the steps, whatever else the job lost time to."""
     budget: Budget
@@ -51,7 +51,7 @@ class Report(NamedTuple):
     @property
     def title(self) -> str:
         name = f" ({self.job.plan.name})" if self.job.plan else ""
-        return f"Job {self.id}{name}: {self.job.state.lower().replace('_', ' ')}"
+        return f"Job {self.id}{name}: {state_in_words(self.job.state)}"
 
     @property
     def samples_per_second(self) -> float | None:
@@ -89,7 +89,7 @@ def build_report(folder: JobFolder) -> Report:
 
 def report_of(job: JobRecords) -> Report:
     found, all_hangs = diagnoses(job), hangs.find_hangs(job)
-    chosen, budget = overall(job, found), time_budget(job, all_hangs)
+    chosen, budget = overall(found), time_budget(job, all_hangs)
     all_attempts, hang = attempts.find_attempts(job, all_hangs), _worst_hang(all_hangs, budget)
     loss = None if hang else overhead.largest_loss(job, budget)
     notes = [*remarks(job, found, chosen), *imbalance.notes(job, budget), *survived_crashes(job)]
@@ -113,9 +113,7 @@ def report_of(job: JobRecords) -> Report:
     runs, code = run_rows(job, found, all_hangs), code_of(job)
     notes = [*(code.notes() if code else ()), *notes]
     timing = budget, all_hangs, all_attempts
-    report = Report(
-        job, found, chosen, *timing, verdict, headline, [], advice, notes, cause, runs, code
-    )
+    report = Report(job, chosen, *timing, verdict, headline, [], advice, notes, cause, runs, code)
     evidence = [*(hangs.evidence(hang) if hang else ()), *attempts.evidence(all_attempts)]
     evidence += [*_start_evidence(budget), *_step_evidence(report), *_node_evidence(job, chosen)]
     evidence += [code.evidence()] if code else []

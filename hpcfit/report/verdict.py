@@ -197,7 +197,7 @@ def _severity(diagnosis: Diagnosis) -> tuple[int, float]:
     return level, diagnosis.node.seconds if diagnosis.node else 0
 
 
-def overall(job: JobRecords, found: list[Diagnosis]) -> Diagnosis:
+def overall(found: list[Diagnosis]) -> Diagnosis:
     """Return the diagnosis that stands for the whole job.
 
     A training runs at the pace of its worst rank, so that rank is chosen. Packed runs get the

@@ -85,6 +85,7 @@ def gaps(flags=AVX2, env=None, node=None, gpu_here=None, **libraries):
         "flags": flags,
         "cpus": 8,
         "env": env or {},
+        "tcmalloc": {"path": "libtcmalloc.so", "refusal": None},
         "libraries": {name: {"log": [], **facts} for name, facts in libraries.items()},
     }
     notes = find_gaps(answer, libraries_in(answer), node and Node.load(node), gpu_here)

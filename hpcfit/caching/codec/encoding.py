@@ -1,8 +1,8 @@
 """Encodes a sample as a skeleton, which describes its structure, and the bytes of its values.
 
 Samples with the same structure share a skeleton. docs/development/cache-format.md describes both
-parts. numpy,
-torch and Pillow are never imported here: a sample that holds their types has loaded them already.
+parts. numpy, torch and Pillow are never imported here: a sample that holds their types has loaded
+them already.
 """
 
 import ctypes

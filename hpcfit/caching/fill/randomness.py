@@ -1,6 +1,5 @@
 """Refuses a random dataset unless `epochs` is given, since a cache would freeze its draws."""
 
-import hashlib
 import random
 import sys
 import time
@@ -50,8 +49,7 @@ class RandomnessCheck:
         expected = fields(sample)
         with generators_kept(self._held):
             for attempt in range(_REDRAWS):
-                seeds = hashlib.sha256(seeded.seeds + bytes([attempt])).digest()
-                if fields(seeded._replace(seeds=seeds).compute(slot)) != expected:
+                if fields(seeded.reseeded(attempt).compute(slot)) != expected:
                     raise frozen_error(self._key, seeded.dataset, f"dataset[{slot}] is random")
         self._spent += time.monotonic() - began
 

@@ -124,9 +124,8 @@ def redrawn_fields(identity: DatasetIdentity) -> Iterator[set[str]]:
     """Read the known samples with other seeds, and yield the fields that change each time."""
     slots = list(identity.samples)
     for attempt in within(_SECONDS, range(_REDRAWS if identity.draws else 0), least=_SAMPLES):
-        seeds = hashlib.sha256(identity.seeded.seeds + bytes([attempt])).digest()
         slot = slots[attempt % len(slots)]
-        redrawn = read_slots(identity.seeded._replace(seeds=seeds), [slot])
+        redrawn = read_slots(identity.seeded.reseeded(attempt), [slot])
         yield differing(redrawn[slot], identity.samples[slot])
 
 

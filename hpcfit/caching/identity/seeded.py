@@ -47,6 +47,10 @@ class SeededDataset(NamedTuple):
             base = hashlib.sha256(self.seeds + b"%d" % number).digest()
             reseed(generator, (int.from_bytes(base[:4], "little") + step) % 2**32)
 
+    def reseeded(self, attempt: int) -> "SeededDataset":
+        """Return the dataset with other seeds, to find out whether its samples are random."""
+        return self._replace(seeds=hashlib.sha256(self.seeds + bytes([attempt])).digest())
+
     def compute(self, slot: int) -> Any:
         """Return a slot's sample. This changes the generators: see `generators_kept`."""
         draw, index = divmod(slot, self.length)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import islice
 from typing import NamedTuple
 
 from hpcfit.check.bash.options import read_options
@@ -181,7 +182,7 @@ def malformed_directive(script: Script) -> Faults:
             yield Fault(line, message, "remove the space", "info" if harmless else None, edits)
         else:
             faults = (_malformed(script, line, flag) for flag in _flags(words, script))
-            yield from filter(None, [next(filter(None, faults), None)])
+            yield from islice(filter(None, faults), 1)
 
 
 def _unknown(script: Script, line: int, spelt: str) -> Fault:

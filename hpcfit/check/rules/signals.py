@@ -1,6 +1,7 @@
 """Rules that check whether the warning signal before the time limit can arrive."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from hpcfit.check.rules.advice import limit_seconds, srun_in_front
@@ -29,9 +30,8 @@ def _signal(script: Script) -> TimeSignal | None:
     return TimeSignal(option.line, name, "B" in (found[1] or ""), int(found[3] or 60))
 
 
-def _in_batch_shell(script: Script, signal: TimeSignal) -> Faults:
+def _in_batch_shell(script: Script, signal: TimeSignal, traps: Collection[str]) -> Faults:
     line, name = signal.line, signal.name
-    traps = {_NAMES.get(key, key): action for key, action in script.traps.items()}
     if script.replaced or any(training.call.env_open for training in script.trainings):
         return
     # Other traps may handle it too: a fatal signal runs the EXIT trap at once, and a trap whose
@@ -65,11 +65,12 @@ def signal_not_delivered(script: Script) -> Faults:
         return
     line, name, limit = signal.line, signal.name, limit_seconds(script.request.options)
     hidden = any(call.is_script for call in script.others)
-    trap = next((text for key, text in script.traps.items() if _NAMES.get(key, key) == name), None)
+    traps = {_NAMES.get(key, key): action for key, action in script.traps.items()}
+    trap = traps.get(name)
     if not signal.seconds:
         yield Fault(line, "with @0, Slurm sends no warning", f"write {name}@120")
     elif signal.to_batch_shell:
-        yield from _in_batch_shell(script, signal)
+        yield from _in_batch_shell(script, signal, traps)
     elif not hidden and all(training.in_batch_shell for training in script.trainings):
         message = f"Slurm sends {name} only to steps, and the training is not started by srun"
         fix = f"write B:{name}, trap {name}, and {_IN_THE_BACKGROUND}"

@@ -107,8 +107,8 @@ def broken_continuation(script: Script) -> Faults:
                 ),
                 safe=lost and "`" not in (found[1] or ""),
             )
-        elif lost:
-            yield from filter(None, [_ends_early(script, before, after)])
+        elif lost and (fault := _ends_early(script, before, after)):
+            yield fault
 
 
 def _refusal_of_bash(script: Script) -> tuple[int, str] | None:

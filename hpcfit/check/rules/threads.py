@@ -8,7 +8,7 @@ from hpcfit.check.bash.options import Option
 from hpcfit.check.bash.words import plain
 from hpcfit.check.edits import substitute
 from hpcfit.check.rules.advice import LIMITS, MANY_WORKERS, is_uncapped, thread_limit, workers_of
-from hpcfit.check.rules.cpus import cpus_in_words
+from hpcfit.check.rules.cpus import cpus_in_words, has_too_many_workers
 from hpcfit.check.rules.rule import Fault, Faults, rule
 from hpcfit.check.sbatch.reading import Script
 from hpcfit.check.sbatch.trainings import TrainingCall
@@ -126,9 +126,8 @@ def threads_uncapped(script: Script) -> Faults:
         workers, cpus = workers_of(training), training.cpus
         if not is_uncapped(training) or _unexported(script, training):
             continue
-        # The rule workers-exceed-cpus reports this case.
-        too_many = cpus and training.ranks * workers > cpus
-        if training.workers and workers >= MANY_WORKERS and not too_many:
+        # The rule workers-exceed-cpus reports more workers than CPUs.
+        if training.workers and workers >= MANY_WORKERS and not has_too_many_workers(training):
             message = f"no thread limit reaches it: each of {workers} workers may use every CPU"
             if cpus and not training.step:
                 ranks = training.ranks

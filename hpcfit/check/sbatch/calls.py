@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from hpcfit.check.bash.options import Option, Options
+from hpcfit.check.bash.options import Option
 from hpcfit.check.bash.text import Text
 from hpcfit.check.sbatch.request import SrunStep
 
@@ -27,7 +27,6 @@ Fate = Literal["tested", "pipe", "later"]
 class Container(NamedTuple):
     line: int
     program: str
-    options: Options
     has_gpus: bool | None
 
 

@@ -123,7 +123,7 @@ def _container(words: Sequence[Text], state: State, context: Context) -> Unwrapp
         if option.name == "env":
             assign_all(state, option.value)
     state.sourced |= options.open or options.get("env-file") is not None
-    container = Container(words[0].line, program_name(words[0]), options, has_gpus)
+    container = Container(words[0].line, program_name(words[0]), has_gpus)
     if not rest or rest[0].text.startswith("-"):
         rest = (at(container.line, SOMETHING), *rest)
     return rest, context._replace(container=container)

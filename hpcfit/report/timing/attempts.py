@@ -50,7 +50,7 @@ def _slurms_causes(log: str) -> Iterator[tuple[float, str]]:
 def _cause(job: JobRecords, key: AttemptKey, hangs: list[Hang], next_start: float) -> str:
     attempt, element = key
     stop = job.folder.stop(element, str(attempt))
-    if any(each.action == "requeue" for each in hangs if each.first[1:4] == (*key, None)):
+    if any(each.action == "requeue" for each in hangs if each.is_in(key, None)):
         return "hung"
     if os.path.exists(stop + PREEMPTED_SUFFIX):
         return "preempted"

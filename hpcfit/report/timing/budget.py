@@ -95,12 +95,7 @@ def divide(
 
 
 def hung_periods(hangs: Iterable[Hang], key: AttemptKey, run: int | None) -> list[Period]:
-    return [
-        (each.since, each.until)
-        for each in hangs
-        if each.is_certain
-        and (each.first.attempt, each.first.element, each.first.run) == (*key, run)
-    ]
+    return [(each.since, each.until) for each in hangs if each.is_certain and each.is_in(key, run)]
 
 
 def _packed(
@@ -118,7 +113,8 @@ def _packed(
     for run, status in job.runs.items():
         if status.host in hosts and window[0] <= status.started <= window[1]:
             ended = window[1] if status.state == "running" else status.started + status.seconds
-            periods[run] = min(status.started, periods.get(run, window[::-1])[0]), ended
+            began = periods[run][0] if run in periods else status.started
+            periods[run] = min(status.started, began), ended
     slots, parts = job.plan.processes_per_node if job.plan else 1, dict.fromkeys(PARTS, 0.0)
     for index, period in periods.items():
         hung = hung_periods(hangs, key, index)

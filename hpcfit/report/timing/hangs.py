@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hpcfit.core.units import format_time
 from hpcfit.records.plan import HangAction
 from hpcfit.records.stalls import CRASHING_SECONDS, Stack, Stall, grouped, step_counts
-from hpcfit.report.folder import JobRecords
+from hpcfit.report.folder import AttemptKey, JobRecords
 
 _MOST_STACKS, _MOST_HOSTS = 8, 3
 
@@ -78,6 +78,9 @@ class Hang(NamedTuple):
     @property
     def has_stepped(self) -> bool:
         return any(steps for each in self.stalls for _, steps in each.steps)
+
+    def is_in(self, key: AttemptKey, run: int | None) -> bool:
+        return (self.first.attempt, self.first.element, self.first.run) == (*key, run)
 
     def hosts_of(self, stack: Stack) -> str:
         place = stack._replace(ranks=(), threads=0)
