@@ -8,6 +8,9 @@ import pytest
 from hypothesis import settings
 from private_slurm import CURRENT, PLAIN, PrivateSlurm, why_unavailable
 
+from hpcfit.launch import library
+from hpcfit.render.library import MANIFEST
+
 # The same examples in every run, and no limit on their time: machines are noisy.
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -62,6 +65,18 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}.state")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def scripts_only(monkeypatch):
+    """Saves the time to copy hpcfit beside a script, for tests that only read the script."""
+    install = library.install
+
+    def all_but_the_copy(folder, files):
+        if MANIFEST not in files:
+            install(folder, files)
+
+    monkeypatch.setattr(library, "install", all_but_the_copy)
 
 
 def _running(suite, **options):

@@ -1,9 +1,9 @@
 """Building the kernels for a comparison, and running one in a process of its own."""
 
 import os
+import platform
 import subprocess
-import tempfile
-from functools import cache
+import zlib
 from pathlib import Path
 from unittest import mock
 
@@ -13,28 +13,33 @@ from hpcfit.kernels import build
 
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-O1"
 WARNINGS = "-Wall", "-Wextra", "-Werror"
-_folders = []
 
 
-@cache
 def built(compiler, *flags):
-    _folders.append(tempfile.TemporaryDirectory())
+    """A build takes ten seconds, so it is kept. Its file is named after its sources."""
+    recipe = repr((compiler, flags, WARNINGS, Path(build.__file__).read_text()))
+    folder = ROOT / ".pytest_cache" / f"kernels-{zlib.crc32(recipe.encode()):08x}"
+    folder.mkdir(parents=True, exist_ok=True)
     with mock.patch.dict(os.environ, CC=compiler):
-        return build.build(Path(_folders[-1].name), [*WARNINGS, *flags])
+        kept = next(folder.glob(build.KERNELS.file_name("*")), None)
+        return kept or build.build(folder, [*WARNINGS, *flags])
+
+
+def library_of(kind):
+    """`kind` is `installed`, a compiler's name, or `sanitized` for GCC with both sanitizers."""
+    if kind == "installed":
+        return build.FOLDER / build.KERNELS.file_name(platform.machine())
+    return built("gcc", *SANITIZERS) if kind == "sanitized" else built(kind)
 
 
 def compare(python, script, kind, *arguments, path=ROOT):
-    """`kind` is a compiler's name, or `sanitized` for GCC with both sanitizers.
-
-    The packages in `path` come before the environment's.
-    """
+    """The packages in `path` come before the environment's."""
     env = os.environ | {"PYTHONPATH": f"{path}:{ROOT}:{ROOT / 'tests'}", "OMP_NUM_THREADS": "1"}
     if kind == "sanitized":
         # The C++ library must be there from the start, for the sanitizer to wrap exceptions.
         env["LD_PRELOAD"] = "libasan.so.8 libubsan.so.1 libstdc++.so.6"
         env["ASAN_OPTIONS"] = "detect_leaks=0:alloc_dealloc_mismatch=0:verify_asan_link_order=0"
-    library = built("gcc", *SANITIZERS) if kind == "sanitized" else built(kind)
-    command = [python, script, library, *arguments]
+    command = [python, script, library_of(kind), *arguments]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-6000:]
     return done.stdout

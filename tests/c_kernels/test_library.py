@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from c_kernels.builds import built, compare, served
+from c_kernels.builds import built, compare, library_of, served
 from support import ROOT, hpcfit
 
 from hpcfit.kernels import build, library
@@ -20,21 +20,29 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
 
 
+every_build = pytest.mark.parametrize(
+    "kind",
+    [
+        "installed",
+        pytest.param("sanitized", marks=needs("gcc")),
+        pytest.param("clang", marks=needs("clang")),
+    ],
+)
+
+
 def output(*command):
     return subprocess.check_output(list(map(str, command)), text=True)
 
 
 @pytest.mark.torch
-@needs("gcc")
-@pytest.mark.parametrize("kind", ["gcc", "sanitized", pytest.param("clang", marks=needs("clang"))])
+@every_build
 def test_every_instruction_set_gives_torchs_bits(kind):
     found = served(compare(sys.executable, Path(__file__).parent / "compare_torch.py", kind))
     assert found["tame"] > 300 and found["wild"] > 30 and found["smooth"] == 60
     assert found["huge"] == 2 and found["rounded"] > 30 and "wrong" not in found
 
 
-@needs("gcc")
-@pytest.mark.parametrize("kind", ["gcc", "sanitized", pytest.param("clang", marks=needs("clang"))])
+@every_build
 def test_every_instruction_set_gives_pillows_bytes(kind):
     script = Path(__file__).parent / "compare_pillow.py"
     found = served(compare(sys.executable, script, kind))
@@ -47,7 +55,7 @@ def test_every_instruction_set_gives_pillows_bytes(kind):
 
 @needs("gcc")
 def test_the_library_needs_nothing_of_a_containers_libc_but_its_oldest_functions():
-    path = built("gcc")
+    path = library_of("installed")
     assert "NEEDED" not in output("readelf", "--dynamic", path)
     assert "GLIBC" not in output("readelf", "--version-info", path)
     wanted = output("nm", "--dynamic", "--undefined-only", "--just-symbols", path).split()

@@ -9,6 +9,7 @@ from check.linting import findings
 import hpcfit
 from hpcfit.model.node import preset_files
 
+pytestmark = pytest.mark.usefixtures("scripts_only")
 SCRIPTS = (Path(__file__).parent / "scripts.txt").read_text().split("\n=====\n")
 COMMAND = "train.py --num-workers {workers}"
 

@@ -37,6 +37,6 @@ def test_torchvision_and_timm_cannot_tell(frameworks_bin):
 def test_older_pillows_give_the_same_bytes(frameworks_bin, release):
     folder = frameworks_bin.parent / "releases" / release
     found = served(
-        compare("python", ROOT / "tests/c_kernels/compare_pillow.py", "gcc", path=folder)
+        compare("python", ROOT / "tests/c_kernels/compare_pillow.py", "installed", path=folder)
     )
     assert found["resize"] > 250 and found["affine"] > 150 and found[release] == 1

@@ -12,7 +12,7 @@ from images import build_image
 from support import ROOT, lab_node, text_of, write
 
 
-@pytest.mark.parametrize("kind", ["gcc", "sanitized"])
+@pytest.mark.parametrize("kind", ["installed", "sanitized"])
 def test_every_release_and_instruction_set_gives_the_same_bits(frameworks_bin, kind):
     releases = frameworks_bin.parent / "releases"
     found = served(compare("python", "kernels_nnunet.py", kind, releases))

@@ -8,6 +8,7 @@ import hpcfit
 from hpcfit.core.cpulist import format_cpus
 from hpcfit.model.node import Site, preset_files
 
+pytestmark = pytest.mark.usefixtures("scripts_only")
 PRESETS = sorted(preset_files())
 
 

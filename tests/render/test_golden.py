@@ -9,6 +9,7 @@ import pytest
 
 import hpcfit
 
+pytestmark = pytest.mark.usefixtures("scripts_only")
 GOLDEN = Path(__file__).resolve().parent / "golden"
 DATA = {"path": "$SCRATCH/scans.tar", "size": "80G"}
 JOBS = {

@@ -13,6 +13,8 @@ from hpcfit import InputError, Job, Node
 from hpcfit.model.launchers import LAUNCHERS
 from hpcfit.model.node import preset_files
 
+pytestmark = pytest.mark.usefixtures("scripts_only")
+
 
 def script(node=None, **job):
     described = Node(**{"cores": 48, "memory": "500G", "gpus": 4, **(node or {})})
