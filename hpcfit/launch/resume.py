@@ -33,16 +33,22 @@ class Latest(NamedTuple):
 
 def latest_job(job: Job, earlier: str) -> Latest:
     """Find the job that `--resume` names, or the latest one that has already continued it."""
-    named = _read(JobFolder(earlier if "/" in earlier else str(output_folder(job) / earlier)))
+    folder = JobFolder(earlier if "/" in earlier else str(output_folder(job) / earlier))
+    _refuse_if_queued(folder)
+    named = _read(folder)
     first = JobFolder(named.sweep.first_job or named.folder.path)
     started = [named]
-    for folder in (named.folder, *first.continuations()):
-        if folder.name.isdecimal() and is_queued(folder.name):
-            fix = f"wait for it to end, or `scancel {folder.name}`"
-            raise InputError(f"job {folder.name} is still in the queue", fix, where="--resume")
+    for folder in first.continuations():
+        _refuse_if_queued(folder)
         if os.path.exists(folder.plan) and (found := _read(folder)).sweep.first_job:
             started += [found] if found.sweep.first_job == os.path.abspath(first.path) else []
     return max(started, key=lambda each: len(each.sweep.earlier_jobs))
+
+
+def _refuse_if_queued(folder: JobFolder) -> None:
+    if folder.name.isdecimal() and is_queued(folder.name):
+        fix = f"wait for it to end, or `scancel {folder.name}`"
+        raise InputError(f"job {folder.name} is still in the queue", fix, where="--resume")
 
 
 def _read(folder: JobFolder) -> Latest:

@@ -45,7 +45,14 @@ def read_submitted(path: str) -> Job | None:
     return Job.checked(keys, {"": path})
 
 
-def write_job(output: str, source: str | None, changes: Mapping[str, Any], wanted: Job) -> None:
+def write_job(
+    output: str,
+    source: str | None,
+    changes: Mapping[str, Any],
+    wanted: Job,
+    *,
+    always_back_up: bool = False,
+) -> None:
     """Write the job file `source`, with `changes` applied, to `output`.
 
     If there is no source, or the edited text does not parse to `wanted`, write `wanted` afresh.
@@ -58,7 +65,7 @@ def write_job(output: str, source: str | None, changes: Mapping[str, Any], wante
             text = json.dumps(keys, indent=2) + "\n" if path.suffix == ".json" else as_yaml(keys)
             if source:
                 say(f"{output} has the keys of {source}, but not its comments and layout")
-        if path.exists() and not (edited and path.samefile(str(source))):
+        if path.exists() and (always_back_up or not (edited and path.samefile(str(source)))):
             say(f"kept the earlier {output} as {os.path.basename(back_up(path))}")
         replace_file(path, text.encode())
     except OSError as error:

@@ -19,6 +19,8 @@ class CodeVersion(NamedTuple):
     when: float
     run: int | None = None
     attempt: int = 0
+    at_first_batch: bool = False
+    """The code changed to this while the attempt was starting, so either version may have run."""
 
     def described(self) -> str:
         files = ", ".join(self.changed[:3]) + (" and more" if self.changed[3:] else "")

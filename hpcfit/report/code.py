@@ -46,7 +46,8 @@ class Code(NamedTuple):
             diff = (
                 f" The edits are in {os.path.relpath(p)}." if (p := self._diff(starts[0])) else ""
             )
-            text = f"{who} started {when}from {starts[0].described()}, but the job {since} with "
+            started = "may have started" if starts[0].at_first_batch else "started"
+            text = f"{who} {started} {when}from {starts[0].described()}, but the job {since} with "
             text += f"{expected.described()}.{diff} `--snapshot` freezes the code at submission."
             yield Note("code-changed", "warning", text)
 

@@ -33,20 +33,24 @@ def _flat(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _settings(report: Report) -> dict[str, Any]:
-    """Return the job's keys as the user gave them, and what the plan and loader made of them."""
+    """Return the job's keys as the user gave them, and what the plan made of them."""
     found: dict[str, Any] = {}
     with suppress(ValueError, RecursionError):
         found |= _flat("", json.loads(read_text(report.job.folder.job)))
     if plan := report.job.plan:
         found |= {key: getattr(plan, key) for key in _PLANNED.split()}
         found |= _flat("", {"command": plan.command, "boost": plan.boost, "hpcfit": plan.hpcfit})
-    if stats := report.chosen.stats:
-        found |= {"the loader's workers": stats.workers, "the batch size": stats.batch_size}
     return {key: value for key, value in found.items() if value not in (None, "")}
 
 
 def _changes(first: Report, second: Report) -> list[dict[str, Any]]:
     before, after = _settings(first), _settings(second)
+    # What only one of the jobs has recorded is not known to have changed.
+    for found, report in ((before, first), (after, second)):
+        if (stats := report.chosen.stats) and first.chosen.stats and second.chosen.stats:
+            found |= {"the loader's workers": stats.workers, "the batch size": stats.batch_size}
+    if first.code and second.code and first.code.first.content != second.code.first.content:
+        before["the code"], after["the code"] = first.code.evidence()[1], second.code.evidence()[1]
     return [
         {"key": key, "before": before.get(key), "after": after.get(key)}
         for key in before | after

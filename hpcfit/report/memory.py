@@ -99,6 +99,8 @@ def workers_that_fit(job: JobRecords, plan: JobPlan, rank: RankSummary) -> int:
 
 def measured_keys(job: JobRecords, plan: JobPlan) -> dict[str, str]:
     """Return the job's memory keys as measured, for the next submission."""
+    if job.state not in ("COMPLETED", "ENDED") and not any(rank.stats for rank in job.ranks):
+        return {}  # It never came to hold its model and its batches.
     sizes = {"memory_per_process": largest_process(job), "memory_per_worker": largest_worker(job)}
     # The plan counts only one loader's workers, so scale the size to cover the other loaders. For a
     # known program, the plan already adds those.

@@ -34,7 +34,8 @@ def write_next_job(report: Report, output: str) -> None:
     if plan is None:
         raise InputError("the job has not started", "ask again once it runs", where="-o")
     jobfile.check_target(output, None)
-    wanted = Job.checked(measured_keys(job, plan), {}).over(_as_submitted(job, plan))
+    submitted = _as_submitted(job, plan)
+    wanted = Job.checked(measured_keys(job, plan), {}).over(submitted)
     for advice in report.advice:
         if any(not line.startswith("#") for line in advice.lines):
             keys = parse_document("\n".join(advice.lines), "the advice").data
@@ -47,4 +48,9 @@ def write_next_job(report: Report, output: str) -> None:
     if any(before[key] != after.get(key) for key in before.keys() & {"command"}):
         source = None  # The file describes another job.
     changes = {key: value for key, value in after.items() if before.get(key) != value}
-    jobfile.write_job(output, source, changes, wanted)
+    # The file may have been edited since the submission, and then those values would be lost.
+    as_submitted = jobfile.given_keys(submitted)
+    edited = [key for key in changes if key in before and before[key] != as_submitted.get(key)]
+    if source and edited:
+        warn(f"{output} differs from the job in {', '.join(edited)}, and gets the job's values")
+    jobfile.write_job(output, source, changes, wanted, always_back_up=bool(edited))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from hpcfit.core.notes import Note
-from hpcfit.core.units import format_size, format_time
+from hpcfit.core.units import MIB, format_size, format_time
 from hpcfit.core.words import count
 from hpcfit.records.folder import JobFolder
 from hpcfit.report import boost, hooks
@@ -257,7 +257,9 @@ def _node_evidence(job: JobRecords, diagnosis: Diagnosis) -> Iterator[tuple[str,
     if memory := timeline.peak("peak_memory_bytes"):
         limit = f" of {format_size(job.plan.memory_bytes)}" if job.plan else ""
         shared = format_size(timeline.peak("peak_shared_bytes"))
-        yield "Memory", f"at most {format_size(memory)}{limit} in use, of which {shared} was shared"
+        text = f"at most {format_size(memory)}{limit} in use, of which {shared} was shared"
+        files = timeline.peak("peak_dev_shm_bytes")
+        yield "Memory", text + f", and {format_size(files)} more in /dev/shm" * (files >= 64 * MIB)
     if gpu := node.gpu:
         load = "its load is unknown" if gpu.load is None else f"{gpu.load:.0%} busy"
         size = f", with at most {format_size(gpu.peak)} of {format_size(gpu.memory)} in use"

@@ -75,7 +75,8 @@ def _gpus(plan: Plan) -> Iterator[Note]:
     taken = gpus_to_request(plan.node, plan.gpus_per_node)
     if used < taken:
         text = f"The job holds {count(taken, 'GPU')} per node and has processes for {used}."
-        yield Note("idle-gpus", "warning", f"{text} `runs: N` fills them with independent runs.")
+        fix = "More runs" if plan.packing else "`runs: N`, with independent runs,"
+        yield Note("idle-gpus", "warning", f"{text} {fix} would fill them.")
     spare = plan.node.cores - plan.cores_per_node
     if not plan.gpus_per_node and spare < plan.node.gpus:
         text = f"The job uses none of the node's GPUs, and leaves them {count(spare, 'core')}."

@@ -35,8 +35,42 @@ def test_runs_that_start_from_different_code_are_named():
     }
     assert [version["runs"] for version in found["code"]["versions"]] == [[0], [1]]
     assert f"Run 1 started from commit {commit[:10]} with changes to model.py" in text
+    assert text.count("with changes to model.py") == 1
     diff = Path(found["code"]["versions"][1]["diff"])
     assert "+VERSION = 'edited" in diff.read_text() and diff.stat().st_mode & 0o077 == 0
+
+
+STARTS_SLOWLY = """
+import glob, pathlib, time, torch
+pathlib.Path("model.py").write_text("VERSION = 'edited during the imports'")
+for _ in torch.utils.data.DataLoader(range(600)):
+    if not glob.glob("hpcfit-jobs/*/code/*.diff"): time.sleep(0.1)
+time.sleep(0.5)
+"""
+
+
+@pytest.mark.torch
+def test_an_edit_before_the_first_batch_is_named_once():
+    write("train.py", STARTS_SLOWLY), write("model.py", "VERSION = 'first'")
+    edited = f"commit {commit_all()[:10]} with changes to model.py"
+    assert f"was starting, which may run {edited}" in hpcfit("run", "--", "train.py").stderr
+    found, text = report()
+    assert [each["changed"] for each in found["code"]["versions"]] == [[], ["model.py"]]
+    assert text.count(edited) == 1 and f"The job may have started from {edited}" in text
+
+
+def test_a_comparison_names_a_change_of_code():
+    write("train.py", "1"), (commit := commit_all())
+    for content in ("1", "2", "2"):
+        write("train.py", content), hpcfit("run", "--", "train.py")
+    jobs = sorted(Path().glob("hpcfit-jobs/local-*"), key=lambda job: job.stat().st_mtime)
+    first, second = (
+        json.loads(hpcfit("report", *pair, "--json").stdout)["changed"]
+        for pair in (jobs[:2], jobs[1:])
+    )
+    [change] = first
+    assert (change["key"], change["before"], second) == ("the code", f"commit {commit[:10]}", [])
+    assert "with changes to train.py" in change["after"]
 
 
 def test_committing_the_submitted_changes_is_no_change():
@@ -112,3 +146,20 @@ def test_a_snapshot_freezes_the_code_and_leaves_data_and_results_in_place(start)
     assert text_of(Path(report()[0]["code"]["snapshot"], "b.json")) == "early"
     assert not list(Path().glob("package/__pycache__/*"))
     assert "hpcfit-jobs" not in subprocess.check_output(["git", "status", "--short"], text=True)
+
+
+def test_a_snapshot_serves_unchanged_files_and_those_that_kept_their_size():
+    write("train.py", "print(*(open(name).read() for name in ('a.yaml', 'b.yaml')))")
+    write("a.yaml", "lr: 1"), write("b.yaml", "lr: 2"), commit_all()
+    write("job.json", json.dumps({"setup": ["printf 'lr: 3' > b.yaml"]}))
+    done = hpcfit("run", "job.json", "--snapshot", "--", "train.py")
+    assert done.stdout == "lr: 1 lr: 2\n"
+    assert "b.yaml has changed" in done.stderr and "a.yaml" not in done.stderr
+
+
+def test_a_hangs_stack_quotes_the_snapshot():
+    write("train.py", "import time\ntime.sleep(900)  # as submitted\n"), commit_all()
+    write("job.json", json.dumps({"setup": ["sed -i '1i # edited' train.py"]}))
+    options = "--snapshot", "--hang-timeout", "2s", "--on-hang", "stop"
+    log = hpcfit("run", "job.json", *options, "--", "train.py", expect=None).stderr
+    assert "train.py:2 in <module>: time.sleep(900)  # as submitted" in log

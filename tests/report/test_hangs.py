@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from env.scripts import log_of, sbatch
@@ -11,8 +12,9 @@ from support import eventually, hpcfit, lab_node, text_of, write
 
 from hpcfit import Job, Node, plan
 from hpcfit.records.folder import JobFolder
-from hpcfit.records.stalls import STALL, Stall
+from hpcfit.records.stalls import STALL, Frame, Stack, Stall
 from hpcfit.render.job_plan import job_plan
+from hpcfit.report.timing.hangs import Hang, fix
 from hpcfit.runtime.monitor.hangs.watch import HangWatch
 
 QUICKLY = "--hang-timeout", "4s"
@@ -104,6 +106,22 @@ def test_the_report_says_what_kind_of_hang_it_is(case):
     prelude += "def train(): list(torch.utils.data.DataLoader(range(30)))\n"
     hpcfit("run", *QUICKLY, "--on-hang=stop", "--", write("train.py", prelude + code), expect=1)
     assert re.search(expected, " ".join(report_text().split()))
+
+
+@pytest.mark.parametrize(
+    ("file", "advice"),
+    [
+        ("/project/train.py", "Look at where rank 1 is stuck"),
+        ("/env/torch/distributed/distributed_c10d.py", "The ranks took different numbers of steps"),
+    ],
+)
+def test_a_rank_that_is_one_step_behind_may_simply_be_stuck(file, advice):
+    stacks = tuple(
+        Stack("rank", "", (rank,), 1, (Frame(place, 1, "f"),), None, "")
+        for rank, place in enumerate(("/env/torch/autograd/graph.py", file))
+    )
+    stall = mock.Mock(stacks=stacks, steps=((0, 26), (1, 25)))
+    assert fix(Hang((stall,), True, True)).startswith(advice)
 
 
 UNEVEN = """

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from report.made_jobs import START, MadeJob, loader, phases, report_json, report_text, write_record
-from support import hpcfit, write
+from support import hpcfit, text_of, write
 
 from hpcfit import Job
 from hpcfit.core.units import GIB, MIB
@@ -121,6 +121,35 @@ def test_each_attempt_has_its_cause_and_its_loss():
     assert "Attempt 2 was preempted after 10 min" in " ".join(report_text().split())
 
 
+def test_a_job_file_that_was_edited_since_is_kept_as_a_backup():
+    write(made().folder / "job.json", json.dumps({"command": "train.py", "env": {"LR": "1"}}))
+    for rate in ("1", "2"):
+        text = write("job.yaml", f"command: train.py\nenv: {{LR: '{rate}'}}\n").read_text()
+        log = hpcfit("report", "-o", "job.yaml").stderr
+        assert Job.load("job.yaml").env == {"LR": "1"}
+        assert text_of("job.yaml.bak") == text * (rate == "2")
+        assert ("differs from the job in env" in log) == (rate == "2")
+
+
+def test_a_job_that_failed_while_starting_gives_no_figures_for_memory():
+    job = MadeJob(exit_code=1).attempt().node(process_bytes=50 * MIB)
+    write(job.folder / "job.json", "{}")
+    report_text("-o", "next.yaml")
+    assert "memory_per" not in text_of("next.yaml")
+    job.rank(loader())
+    report_text("-o", "next.yaml")
+    assert Job.load("next.yaml").memory_per_process == 64 * MIB
+
+
+def test_the_imports_of_runs_that_follow_each_other_add_up():
+    job = MadeJob(runs=2, processes_per_gpu=1).attempt().node(dev_shm=3 * GIB)
+    for run in range(2):
+        own = phases(start=300 * run + 20, seconds=280, imports=20)
+        job.rank(loader(), run=run, phases=own, saved=START + 300 * (run + 1))
+    assert job.report()["start"] == {"staging": 0, "imports": 40, "setup": 0}
+    assert "and 3G more in /dev/shm" in " ".join(report_text().split())
+
+
 def test_two_jobs_are_compared():
     made("1", step=0.2, job={"workers": 2}, data_wait=300)
     made("2", job={"workers": 8, "boost": "decode"})
@@ -129,6 +158,8 @@ def test_two_jobs_are_compared():
     assert {"key": "workers", "before": 2, "after": 8} in found["changed"]
     text = " ".join(report_text(1, 2).split())
     assert "2.00 times as many samples" in text and "boost: unset → decode" in text
+    MadeJob("4", workers=2).attempt()
+    assert not json.loads(report_text(1, 4, "--json"))["changed"]  # Its batch size is unknown.
     write("hpcfit-jobs/3/job.sbatch", "")
     for wrong in ((1, 3), (1, 2, "--watch"), ("--worst",), ("--list", "--since", "yesterday")):
         assert "Traceback" not in hpcfit("report", *wrong, expect=2).stderr

@@ -91,3 +91,8 @@ def test_lightning_does_not_take_a_run_for_a_rank(slurm):
     )
     done = hpcfit("submit", lab_node(), "--runs", "1", "--wait", "--", "python", "-c", code)
     assert "LightningEnvironment" in text_of(f"hpcfit-jobs/{done.stdout.strip()}/runs/0.log")
+
+
+def test_a_job_that_has_not_started_is_not_resumed(slurm):
+    job_id = submit("--runs", "2", "--sbatch", "hold=yes").stdout.strip()
+    assert "still in the queue" in submit("--runs", "2", "--resume", job_id, expect=2).stderr

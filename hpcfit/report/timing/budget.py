@@ -136,30 +136,31 @@ def ranks_by_attempt(job: JobRecords) -> dict[AttemptKey, list[RankTime]]:
     return found
 
 
-def _start_parts(ranks: list[RankTime], start: float, *, packed: bool) -> Parts:
+def _start_parts(ranks: list[RankTime], start: float, slots: int | None) -> Parts:
+    """The time of packed runs is the mean over the node's `slots`, so their imports are too."""
     staging = min(start, max((each.staging for each in ranks), default=0))
     imports = [each.imports for each in ranks] or [0]
     return {
         "staging": staging,
-        "imports": min(start - staging, sum(imports) / len(imports) if packed else max(imports)),
+        "imports": min(start - staging, sum(imports) / slots if slots else max(imports)),
     }
 
 
 def time_budget(job: JobRecords, hangs: list[Hang]) -> Budget:
     """Return the budget of all attempts together. An array's elements run side by side."""
     plan, ranks = job.plan, ranks_by_attempt(job)
-    packed = bool(plan and plan.runs)
+    slots = plan.processes_per_node if plan and plan.runs else None
     sums: Parts = defaultdict(float)
     by_element: dict[int | None, float] = defaultdict(float)
     for key, window in job.attempts.items():
         running = job.is_running(key)
-        if packed:
+        if slots:
             parts = _packed(job, key, ranks[key], hangs, running)
         else:
             parts = divide(window, ranks[key], hung_periods(hangs, key, None), running=running)
             if not ranks[key] and job.state in ("COMPLETED", "ENDED"):
                 parts["other"], parts["start"] = parts["start"], 0  # It was no training.
-        parts |= _start_parts(ranks[key], parts["start"], packed=packed)
+        parts |= _start_parts(ranks[key], parts["start"], slots)
         for part, seconds in parts.items():
             sums[part] += seconds
         by_element[key[1]] += window[1] - window[0]
@@ -170,10 +171,6 @@ def time_budget(job: JobRecords, hangs: list[Hang]) -> Budget:
     parts[largest] = round(parts[largest] + elapsed - sum(parts.values()), 1)
     start = {part: round(sums[part] * scale, 1) for part in ("staging", "imports")}
     start["setup"] = round(max(0, parts["start"] - sum(start.values())), 1)
-    gpus = (
-        0
-        if plan is None
-        else (plan.held_gpus or plan.gpus_per_node) * (1 if packed else plan.nodes)
-    )
+    gpus = (plan.held_gpus or plan.gpus_per_node) * (1 if slots else plan.nodes) if plan else 0
     hours = sum(by_element.values()) * gpus / 3600
     return Budget(elapsed, hours, parts, start, any(each.is_measured for each in job.rank_times))

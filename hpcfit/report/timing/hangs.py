@@ -171,6 +171,11 @@ def evidence(hang: Hang) -> Iterator[tuple[str, str]]:
         yield "Stuck", f"some stacks could not be read: {reason}"
 
 
+def _is_in_collective(stack: Stack) -> bool:
+    places = "/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/"
+    return any(place in frame.file for frame in stack.frames[:1] for place in places)
+
+
 def fix(hang: Hang) -> str:
     stacks = hang.main_stacks
     files = {frame.file.rpartition("/")[2] for each in stacks for frame in each.frames}
@@ -181,17 +186,19 @@ def fix(hang: Hang) -> str:
             "Python waits at exit for a thread or a process that never ends. Close it at the end "
             "of the script, or start it with daemon=True."
         )
-    if len({steps for each in hang.stalls for _, steps in each.steps}) > 1 and (
-        "dataloader.py" not in files
-    ):
-        return (
-            "The ranks took different numbers of steps, so some wait for a collective that the "
-            "others never join. Give every rank the same number of batches, or use DDP's `join()`."
-        )
     if "dataloader.py" in files:
         return "A rank waits for a batch that never comes. Look at where its loader is stuck."
-    if odd := hang.odd_one:
-        return f"Look at where {odd.who} is stuck, since the other ranks probably wait for it."
+    is_uneven = len({steps for each in hang.stalls for _, steps in each.steps}) > 1
+    even_out = "every rank the same number of batches, or use DDP's `join()`."
+    # The others are often one step ahead of a stuck rank, so the counts alone prove nothing.
+    if (odd := hang.odd_one) and not (is_uneven and _is_in_collective(odd)):
+        text = f"Look at where {odd.who} is stuck, since the other ranks probably wait for it."
+        return f"{text} If it has run out of batches, give {even_out}" if is_uneven else text
+    if is_uneven:
+        return (
+            "The ranks took different numbers of steps, so some wait for a collective that the "
+            f"others never join. Give {even_out}"
+        )
     return "Look at the line where it is stuck. The job's log has the whole stacks."
 
 

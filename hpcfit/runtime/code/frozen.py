@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from hpcfit.records.plan import Snapshot
+from hpcfit.runtime import context
 
 
 class FrozenFiles:
-    def __init__(self, snapshot: Snapshot, written_folder: str) -> None:
-        self.snapshot, self._written = snapshot, written_folder
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self._written = snapshot, f"{context.job_folder().code}/written"
         with open(snapshot.file_list, "rb") as file:
             self.names = set(map(os.fsdecode, file.read().split(b"\0")))
         # Most files that a training opens are data, and are told apart by their last part alone.

@@ -3,15 +3,16 @@
 import filecmp
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from hpcfit.core.notes import warn
+from hpcfit.core.notes import say, warn
 from hpcfit.records.code import CODE, SUBMITTED, diff_file, version_file, versions_run
 from hpcfit.records.folder import JobFolder
 from hpcfit.records.plan import JobPlan, Snapshot
 from hpcfit.runtime import context
 from hpcfit.runtime.code.frozen import FrozenFiles
-from hpcfit.runtime.code.git import Reading, project_of, read_version
+from hpcfit.runtime.code.git import Reading, git, project_of, read_version
 
 # Runs that start together share a reading, since git can be slow on a shared filesystem.
 _READING_LASTS_SECONDS = 1
@@ -32,7 +33,7 @@ def keep(folder: JobFolder, name: str, reading: Reading) -> None:
 def _warn_of_shell_scripts(snapshot: Snapshot) -> None:
     """Only Python reads from the snapshot."""
     with suppress(OSError):
-        scripts = sorted(name for name in FrozenFiles(snapshot, "").names if name.endswith(".sh"))
+        scripts = sorted(name for name in FrozenFiles(snapshot).names if name.endswith(".sh"))
         _, changed, missing = filecmp.cmpfiles(*snapshot, scripts, shallow=False)
         if names := ", ".join([*changed, *missing][:3]):
             warn(f"the code has changed: a snapshot cannot freeze {names}, since a shell reads it")
@@ -67,10 +68,32 @@ class Starts:
         if first.content != version.content:
             who = "the job" if run is None else f"run {run}"
             since = "was submitted" if submitted else "began"
-            warn(
-                f"the code has changed: {who} starts from {version.described()}, and the job "
-                f"{since} with {first.described()}; `--snapshot` would have frozen it"
+            # The report has its own note on this, so the warning is not kept for it.
+            say(
+                f"warning: the code has changed: {who} starts from {version.described()}, and "
+                f"the job {since} with {first.described()}; `--snapshot` would have frozen it"
             )
+
+
+def note_first_batch(plan: JobPlan, log: Callable[[str], None]) -> None:
+    """Record an edit from between an attempt's start and its first batch.
+
+    `setup`, staging and imports can take minutes, and Python may have read the code after the edit.
+    """
+    folder, name = context.job_folder(), f"start.{context.attempt()}"
+    before = CODE.read(version_file(folder, name)) or CODE.read(version_file(folder, SUBMITTED))
+    project = before and project_of(plan.command)
+    # `setup` may have moved into another repository.
+    if not (before and project) or git(project, "cat-file", "-e", before.commit) is None:
+        return
+    if (reading := read_version(project)) and reading.version.content != before.content:
+        keep(folder, name, Reading(before, b""))  # `hpcfit run` has recorded only its submission.
+        version = reading.version._replace(attempt=context.attempt(), at_first_batch=True)
+        keep(folder, f"{name}.first-batch", reading._replace(version=version))
+        log(
+            f"hpcfit: warning: the code has changed while the job was starting, which may run "
+            f"{version.described()}; `--snapshot` would have frozen it\n"
+        )
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ found and results are written where they would be without a snapshot.
 """
 
 import builtins
-import filecmp
 import io
 import os
 import sys
@@ -15,7 +14,6 @@ from importlib.util import spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
-from hpcfit.runtime import context
 from hpcfit.runtime.code.frozen import FrozenFiles
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.log import say_once
@@ -35,7 +33,7 @@ exec(compile(io.open_code(__file__).read(), __file__, "exec"))
 def adapt(module: ModuleType, hook: InstalledHook) -> None:
     assert hook.plan.snapshot
     try:
-        frozen = FrozenFiles(hook.plan.snapshot, f"{context.job_folder().code}/written")
+        frozen = FrozenFiles(hook.plan.snapshot)
     except OSError as error:  # Stepping aside would run other code than the user asked for.
         sys.stderr.write(f"hpcfit: cannot read the job's snapshot: {error}\n")
         os._exit(1)
@@ -47,7 +45,13 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
 
 
 def _differs(path: str, copy: str) -> bool:
-    return not (os.path.exists(path) and filecmp.cmp(path, copy, shallow=False))
+    """This must not call `open`, which would read the copy in the file's place."""
+    try:
+        with io.FileIO(path) as present, io.FileIO(copy) as frozen:
+            sizes = {os.fstat(each.fileno()).st_size for each in (present, frozen)}
+            return len(sizes) > 1 or present.readall() != frozen.readall()
+    except OSError:
+        return True
 
 
 def _redirect_reads(frozen: FrozenFiles) -> None:

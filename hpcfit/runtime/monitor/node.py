@@ -3,15 +3,19 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Thread
 
 from hpcfit.core.cpulist import format_cpus
 from hpcfit.core.topology import allowed_cpus
 from hpcfit.records.measurements import NODE, DecodeRecord, GpuRecord, HookRecord, NodeRecord
 from hpcfit.records.plan import STORING_BOOST_PARTS, JobPlan
 from hpcfit.records.timeline import GrowingTimeline, saving_period
+from hpcfit.runtime import context
 from hpcfit.runtime.boost import decode
+from hpcfit.runtime.code.recording import note_first_batch
 from hpcfit.runtime.monitor.cpu import CpuSampler
 from hpcfit.runtime.monitor.gpus import GpuSampler
+from hpcfit.runtime.monitor.hangs.counters import read_progress
 from hpcfit.runtime.monitor.hangs.watch import HangWatch
 from hpcfit.runtime.monitor.hooks import hook_records
 from hpcfit.runtime.monitor.memory import MemorySampler, OomKills
@@ -61,6 +65,9 @@ class NodeWatch:
         self.memory_sampling = Sampling(self.memory.sample, 2)
         self.gpu_sampling = Sampling(self.gpus.sample, 1)
         self.timeline = GrowingTimeline()
+        self.code_check: Thread | None = None
+        if not (plan.runs or plan.snapshot or plan.tuning or context.number("SLURM_NODEID")):
+            self.code_check = Thread(target=note_first_batch, args=(plan, log), daemon=True)
         self.started = self.save_due = time.perf_counter()
 
     def tick(self, now: float) -> None:
@@ -68,6 +75,9 @@ class NodeWatch:
         # are the exception, since NVML reports only the load of one moment.
         slowing = min(5, max(1, (now - self.started) / 20))
         self._read_node_folder()
+        if self.code_check and any(each.events for each in read_progress(self.job.folder).values()):
+            self.code_check.start()  # git may be slow, and must not hold up the sampling.
+            self.code_check = None
         sampled = self.cpu_sampling.tick(now, slowing)
         self.memory_sampling.tick(now, slowing)
         self.gpu_sampling.tick(now)

@@ -15,15 +15,19 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from hpcfit.core import proc
 from hpcfit.records.stalls import Frame, Stack, grouped
+from hpcfit.runtime import context
+from hpcfit.runtime.code.frozen import FrozenFiles
 from hpcfit.runtime.monitor.hangs.counters import Progress
 from hpcfit.runtime.monitor.processes import Member
 
 _TIMEOUT_SECONDS, _AT_ONCE = 10, 8
 _MOST_FRAMES = 60
+_frozen_files = cache(FrozenFiles)
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*t?(\.so\S*)?( \(deleted\))?$", re.MULTILINE)
 _LIBRARY = re.compile(r"^<(?!string|stdin)|-packages/|/lib(64)?/python\d|/lib/\w{12}/hpcfit/")
 
@@ -104,14 +108,20 @@ def _own_frame(frames: Iterable[Frame]) -> Frame | None:
     return next((frame for frame in frames if not _LIBRARY.search(frame.file)), None)
 
 
+def _source_line(pid: int, frame: Frame) -> str:
+    path, plan = os.path.join(f"/proc/{pid}/cwd", frame.file), context.job_plan()
+    with suppress(OSError):
+        if plan and plan.snapshot:
+            path = _frozen_files(plan.snapshot).copy_of(path) or path
+    return linecache.getline(path, frame.line)
+
+
 def _stacks(member: Member, threads: list[Thread], owner: Progress | None) -> Iterator[Stack]:
     pid, ranks = member.process.pid, (owner.rank,) if owner else ()
     joins = any(each.file.endswith("/threading.py") for t in threads[:1] for each in t.frames[:1])
     for thread in threads:
         own = _own_frame(thread.frames)
-        source = (
-            linecache.getline(os.path.join(f"/proc/{pid}/cwd", own.file), own.line) if own else ""
-        )
+        source = _source_line(pid, own) if own else ""
         frames = thread.frames[:_MOST_FRAMES]
         stack = Stack("thread", thread.name, ranks, 1, frames, own, source.strip()[:200])
         if not thread.is_main:
