@@ -11,10 +11,8 @@ from hpcfit.model.plan import Plan
 from hpcfit.model.words import expand_here
 from hpcfit.records.folder import SNAPSHOT_FOLDER
 from hpcfit.records.plan import Snapshot
+from hpcfit.runtime.code.frozen import CODE_SUFFIXES, LINK_PREFIX
 from hpcfit.runtime.code.git import LARGEST_FILE, Reading, git, names_in, project_of, read_version
-
-# Untracked files of these kinds are code that has not been added yet. Others may be results.
-_CODE_SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".gin")
 
 
 def capture_code(plan: Plan) -> tuple[Plan, Reading | None]:
@@ -50,25 +48,31 @@ def _files(project: str, script: str | None) -> list[str]:
     others = git(project, "ls-files", "-z", "--others", "--exclude-standard", "--directory")
     if tracked is None or others is None:
         raise InputError("git cannot list the project", "see `git status`", key="snapshot")
-    names = {*names_in(tracked), *(n for n in names_in(others) if n.endswith(_CODE_SUFFIXES))}
+    untracked = names_in(others)
+    if packages := [name for name in untracked if os.path.isfile(f"{project}/{name}/__init__.py")]:
+        listing = "--literal-pathspecs", "ls-files", "-z", "--others", "--exclude-standard"
+        untracked += names_in(git(project, *listing, "--", *packages))
+    # Other untracked files may be results.
+    names = {*names_in(tracked), *(name for name in untracked if name.endswith(CODE_SUFFIXES))}
     # The script and the modules beside it count, whatever git knows of them.
     if script and (folder := Path(script).resolve().parent).is_relative_to(project):
         beside = (folder / name for name in list_folder(folder) if name.endswith(".py"))
         names |= {str(path.relative_to(project)) for path in beside}
     paths = {name: Path(project, name) for name in names}
     return sorted(
-        name
+        LINK_PREFIX + name if path.is_symlink() else name
         for name, path in paths.items()
-        if path.is_file() and not path.is_symlink() and path.stat().st_size <= LARGEST_FILE
+        if path.is_file() and path.stat().st_size <= LARGEST_FILE
     )
 
 
 def _copy(project: str, names: list[str], snapshots: Path) -> Snapshot:
     """Jobs with the same code share a copy, which is named after its content."""
-    contents = {name: Path(project, name).read_bytes() for name in names}
+    files = (name for name in names if not name.startswith(LINK_PREFIX))
+    contents = {name: Path(project, name).read_bytes() for name in files}
     digest = hashlib.sha256()
-    for name, content in contents.items():
-        digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(content).digest())
+    for name in names:
+        digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(contents.get(name, b"")).digest())
     snapshots.mkdir(0o700, exist_ok=True)  # The project may be less public than the jobs' folders.
     snapshot = Snapshot(project, str(snapshots / digest.hexdigest()[:12]))
     for name, content in contents.items():

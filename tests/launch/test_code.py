@@ -163,3 +163,78 @@ def test_a_hangs_stack_quotes_the_snapshot():
     options = "--snapshot", "--hang-timeout", "2s", "--on-hang", "stop"
     log = hpcfit("run", "job.json", *options, "--", "train.py", expect=None).stderr
     assert "train.py:2 in <module>: time.sleep(900)  # as submitted" in log
+
+
+def run_edited(script, edit, env=None):
+    """Commit the project, and run the script from a snapshot after a shell has made the edit."""
+    write("train.py", script), write("job.json", json.dumps({"setup": [edit]}))
+    if not os.path.exists(".git"):
+        commit_all()
+    return hpcfit("run", "job.json", "--snapshot", "--", "train.py", env=env or {})
+
+
+OTHER_READS = """
+import importlib.util, inspect, os, pkgutil, runpy, shutil
+import added.inner, gone.inner, alias, package
+spec = importlib.util.spec_from_file_location("config", "config.py")
+spec.loader.exec_module(config := importlib.util.module_from_spec(spec))
+print(config.X, added.inner.X, gone.inner.X, alias.X, runpy.run_path("config.py")["X"])
+print(pkgutil.get_data("package", "words.txt").decode(), open("default.yaml").read())
+print(inspect.getsource(package).strip(), inspect.getsource(gone.inner).strip())
+print(os.path.getsize("package/words.txt"), os.path.isfile("gone.yaml"), os.path.exists("gone.csv"))
+shutil.copy2("default.yaml", "copied", follow_symlinks=False)
+"""
+
+
+def test_a_snapshot_serves_every_way_in_which_python_reads():
+    for name in ("config", "gone/inner", "real", "package/__init__"):
+        write(f"{name}.py", "X = 1")
+    for name in ("package/words.txt", "real.yaml", "gone.yaml", "gone.csv"):
+        write(name, "early")
+    os.symlink("real.py", "alias.py"), os.symlink("real.yaml", "default.yaml"), commit_all()
+    write("added/__init__.py", ""), write("added/inner.py", "X = 1")
+    edit = "rm -r gone*; echo X = 222 | tee config.py real.* package/* added/*"
+    assert run_edited(OTHER_READS, f"{edit} >&2").stdout.splitlines() == [
+        *("1 1 1 1 1", "early early", "X = 1 X = 1", "5 True False")
+    ]
+    assert os.path.islink("copied")
+
+
+OTHER_WRITES = """
+import io, os, shutil, subprocess
+os.write(os.open("low.json", os.O_WRONLY | os.O_TRUNC), b"new")
+io.FileIO("raw.json", "w").write(b"new")
+os.truncate("cut.json", 1)
+os.remove("removed.json"), os.rename("moved.json", "elsewhere"), shutil.rmtree("cleared")
+os.mkdir("next"), open("next/a.json", "w").write("new")
+os.rename("best", "previous"), os.rename("next", "best")
+subprocess.run("printf new | tee table.csv weights.pt edited.yaml >&2", shell=True)
+for name in "low raw cut removed moved cleared/a best/a".split():
+    try:
+        print(open(f"{name}.json").read())
+    except FileNotFoundError:
+        print("none")
+print(*(open(name).read() for name in ("table.csv", "weights.pt", "edited.yaml", "early.csv")))
+"""
+
+
+def test_a_job_reads_back_what_it_has_written_by_any_means():
+    for name in ("low", "raw", "cut", "removed", "moved", "cleared/a", "best/a"):
+        write(f"{name}.json", "old")
+    write("table.csv", "old"), write("weights.pt", "old\0")
+    write("edited.yaml", "old"), write("early.csv", "old")
+    done = run_edited(OTHER_WRITES, "echo edited > early.csv; sleep 1")
+    assert done.stdout.split() == [
+        *("new", "new", "o", "none", "none", "none", "new"),
+        *("new", "new", "old", "old"),
+    ]
+    assert "table.csv has changed during the run" in done.stderr
+
+
+def test_a_newer_version_that_the_job_writes_over_is_kept():
+    write("scores.json", "a")
+    script = "before = open('scores.json').read(); open('scores.json', 'w').write(before + 'c')"
+    log = run_edited(script, "printf b >> scores.json").stderr
+    [kept] = Path().glob("hpcfit-jobs/*/code/newer/*/scores.json")
+    assert (text_of("scores.json"), text_of(kept)) == ("ac", "ab")
+    assert f"which is kept as {kept.absolute()}" in log
