@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import venv
 from pathlib import Path
 
 import pytest
@@ -165,12 +166,12 @@ def test_a_hangs_stack_quotes_the_snapshot():
     assert "train.py:2 in <module>: time.sleep(900)  # as submitted" in log
 
 
-def run_edited(script, edit, env=None):
+def run_edited(script, edit, *options):
     """Commit the project, and run the script from a snapshot after a shell has made the edit."""
     write("train.py", script), write("job.json", json.dumps({"setup": [edit]}))
     if not os.path.exists(".git"):
         commit_all()
-    return hpcfit("run", "job.json", "--snapshot", "--", "train.py", env=env or {})
+    return hpcfit("run", "job.json", "--snapshot", *options, "--", "train.py")
 
 
 OTHER_READS = """
@@ -238,3 +239,12 @@ def test_a_newer_version_that_the_job_writes_over_is_kept():
     [kept] = Path().glob("hpcfit-jobs/*/code/newer/*/scores.json")
     assert (text_of("scores.json"), text_of(kept)) == ("ac", "ab")
     assert f"which is kept as {kept.absolute()}" in log
+
+
+def test_a_snapshot_reaches_modules_that_python_imported_before_it():
+    write("train.py", "import inspect, model; print(inspect.getsource(model))")
+    write("model.py", "X = 1"), commit_all(), venv.create("env", symlinks=True)
+    write(next(Path().glob("env/lib/*/site-packages")) / "early.pth", "import tokenize")
+    python = os.path.abspath("env/bin/python")
+    done = run_edited(text_of("train.py"), "echo X = 2 > model.py", "--python", python)
+    assert done.stdout.strip() == "X = 1"

@@ -75,3 +75,8 @@ def test_a_stock_executor_gets_the_same_fit(slurm):
 def test_a_stock_executor_is_not_promised_what_it_cannot_do():
     with pytest.raises(InputError, match=r"hpcfit\.submit"):
         hpcfit.submitit_parameters(plan(runs=3))
+
+
+def test_a_call_that_dies_without_a_word_has_its_exit_status_named(slurm):
+    [job] = hpcfit.map_array(plan(gpus_per_node=1), os._exit, [3])
+    assert "run 0 had exit status 3" in str(job.exception())

@@ -222,6 +222,10 @@ class FittedJob(SlurmJob[Any]):
         else:
             parts = [f"{log} ends with:\n{tail(log, 40)}" for log in logs[:_TRACEBACKS_SHOWN]]
             parts += [f"{unit} {task} raised:\n{trace}" for task, trace in raised[:1]]
+            # A run that crashes or is killed may leave nothing in its log.
+            run = self._run_ending() and RUN_STATUS.read(self.folder.run_status(self._tasks[0]))
+            if run and run.exit_code:
+                parts.insert(0, f"run {run.index} had exit status {run.exit_code}")
         return FailedJobError(f"Job {self.job_id} ended as {self.state}; " + "\n".join(parts))
 
     def exception(self) -> UncompletedJobError | None:

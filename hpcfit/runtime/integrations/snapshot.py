@@ -52,6 +52,7 @@ def adapt(module: ModuleType, hook: InstalledHook) -> None:
     frozen.note_start()
     _redirect_reads(frozen)
     _redirect_status(frozen)
+    _update_early_imports()
     _redirect_loaders(frozen)
     _watch_writes(frozen)
 
@@ -79,9 +80,6 @@ def _redirect_reads(frozen: FrozenFiles) -> None:
         return open_file(file, mode, *args, **kwargs)
 
     builtins.open = io.open
-    # `inspect` and tracebacks read through this module, which keeps the `open` that it first saw.
-    if tokenize := sys.modules.get("tokenize"):
-        vars(tokenize)["_builtin_open"] = io.open
 
     @replacing_builtin(io, "open_code")
     def open_frozen_code(path: str) -> Any:
@@ -109,6 +107,14 @@ def _redirect_status(frozen: FrozenFiles) -> None:
             functions.add(os.stat)
 
 
+def _update_early_imports() -> None:
+    """These modules keep the functions that they first saw, and a `.pth` file may import them."""
+    if tokenize := sys.modules.get("tokenize"):  # `inspect` and tracebacks read through it.
+        vars(tokenize)["_builtin_open"] = io.open
+    if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):  # Python 3.10
+        accessor.open, accessor.stat = io.open, os.stat
+
+
 def _redirect_loaders(frozen: FrozenFiles) -> None:
     """The class itself is changed, since a module that is loaded by its path meets no finder."""
     get_data, get_code = SourceFileLoader.get_data, SourceFileLoader.get_code
@@ -127,8 +133,9 @@ def _redirect_loaders(frozen: FrozenFiles) -> None:
 def _watch_writes(frozen: FrozenFiles) -> None:
     def note(path: Any, follow_link: bool, keeps_content: bool = False) -> None:
         if not keeps_content and (kept := frozen.kept_newer(path)):
-            line = f"the job read {os.fsdecode(path)} as it was submitted, and now replaces a newer"
-            say_once(f"{line} version, which is kept as {kept}", how=warn)
+            name = frozen.relative(os.fsdecode(path))
+            line = f"the job read {name} as it was submitted, and now replaces a newer version"
+            say_once(f"{line}, which is kept as {kept}", how=warn)
         frozen.note_write(path, follow_link)
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
