@@ -9,7 +9,7 @@ from click import style
 from hpcfit.core.units import GIB, format_size, format_time
 from hpcfit.core.words import count, printable
 from hpcfit.render.terminal import row
-from hpcfit.report.slurm_state import State, state_in_words, state_of
+from hpcfit.report.slurm_state import DEPENDENCY_FAILED, State, state_in_words, state_of
 from hpcfit.report.summary import JSON_VERSION, rounded
 from hpcfit.slurm.jobs import JobRow
 from hpcfit.slurm.usage import Usage, amounts, usage
@@ -176,6 +176,8 @@ def advice(report: AccountedReport) -> Iterator[str]:
 
 
 def _notes(report: AccountedReport) -> dict[str, str]:
+    if report.state.dependency_failed:
+        return {"dependency-failed": DEPENDENCY_FAILED}
     short = "The job is short, so its start weighs much in these figures."
     notes = {"short-job": short} if 0 < report.figures.seconds < _TELLING_SECONDS else {}
     return notes | {"accounting-only": _FULL_REPORT}

@@ -47,6 +47,7 @@ class JobRecords(NamedTuple):
     """Why Slurm has not started the job."""
     last_start: float = 0
     """The Unix time at which the latest training began, even if `ranks` leaves that one out."""
+    dependency_failed: bool = False
 
     @property
     def was_requeued(self) -> bool:
@@ -170,6 +171,7 @@ def read_job(folder: JobFolder, ask: LookUp = look_up) -> JobRecords:
         next(filter(None, limits), None),
         state.waiting,
         last_start,
+        state.dependency_failed,
     )
 
 

@@ -15,6 +15,7 @@ from hpcfit.report.advice import restart_fix
 from hpcfit.report.folder import JobRecords
 from hpcfit.report.memory import trainer_growth, worker_growth
 from hpcfit.report.ranks import RankSummary, StepStats
+from hpcfit.report.slurm_state import DEPENDENCY_FAILED
 from hpcfit.report.verdict import BUSY_GPU, STARVED, Diagnosis
 
 _MOST_WARNINGS = 12
@@ -39,6 +40,8 @@ def remarks(job: JobRecords, found: list[Diagnosis], chosen: Diagnosis) -> list[
 def _queue(job: JobRecords) -> Iterator[Note]:
     if job.waiting:
         yield Note("waiting", "info", f"The job waits: {job.waiting}.")
+    if job.dependency_failed:
+        yield Note("dependency-failed", "info", DEPENDENCY_FAILED)
     log = tail(job.folder.log(), 100_000, 1 << 20)
     if job.state == "NODE_FAIL" or "DUE TO NODE FAILURE" in log:
         nodes = "".join(re.findall(r"srun: error: Node failure on( \S+)", log)[-1:])

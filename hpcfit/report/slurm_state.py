@@ -14,12 +14,14 @@ from hpcfit.slurm.local import slurm_is_here
 from hpcfit.slurm.reasons import why_waiting
 
 LookUp = Callable[[str], list[JobRow]]
+DEPENDENCY_FAILED = "It never started, because a job that it depends on did not end as required."
 
 
 class State(NamedTuple):
     word: str
     waiting: str = ""
     """Why the job is pending, if it is."""
+    dependency_failed: bool = False
 
 
 def look_up(job_id: str) -> list[JobRow]:
@@ -29,7 +31,10 @@ def look_up(job_id: str) -> list[JobRow]:
 def state_of(rows: list[JobRow]) -> State:
     word = jobs.state_of_all(row.state for row in rows)
     waiting = next((row for row in rows if row.state == word == "PENDING"), None)
-    return State(word, why_waiting(waiting) if waiting else "")
+    failed = all(
+        (row.state, row.reason) == ("CANCELLED", "DependencyNeverSatisfied") for row in rows
+    )
+    return State(word, why_waiting(waiting) if waiting else "", failed)
 
 
 def state_in_words(state: str) -> str:

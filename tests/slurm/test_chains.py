@@ -46,6 +46,20 @@ def test_a_job_follows_success_and_says_that_its_code_has_changed(slurm, tmp_pat
     assert "already succeeded" in submit("--after", good, "--wait", "--", "then.py").stderr
 
 
+def test_the_report_says_that_a_dependency_failed(slurm):
+    write("waits.py", WAITS)
+    bad = submit("--", "waits.py", 1).stdout.strip()
+    never, unwanted = (submit("--after", bad, "--", "waits.py", 0).stdout.strip() for _ in "12")
+    slurm("scancel", unwanted)
+    write("go", "")
+    assert (slurm.wait(never), slurm.wait(unwanted)) == ("CANCELLED", "CANCELLED")
+    for folder in ("hpcfit-jobs", "elsewhere"):  # Without a folder, only Slurm knows the job.
+        for job_id in (never, unwanted):
+            found = json.loads(hpcfit("report", job_id, "--output-dir", folder, "--json").stdout)
+            codes = [note["code"] for note in found["notes"]]
+            assert ("dependency-failed" in codes) == (job_id == never)
+
+
 def test_run_refuses_the_login_node_of_an_allocation(slurm):
     command = [sys.executable, "-m", "hpcfit", "run", "--", "python", "-c", "print('ran')"]
     done = subprocess.run(["salloc", "-Q", *command], capture_output=True, text=True)
