@@ -29,6 +29,7 @@ from hpcfit.solver.remedies import boost_advice
 _MARGIN = 1.3
 # This factor leaves room for what an average hides: validation, checkpoints and the file cache.
 _RESERVE = 1.5
+_SETTLED_SECONDS = 300
 _EXCLUSIVE = "sbatch: {exclusive: true}"
 
 
@@ -313,7 +314,9 @@ def _give_back(job: JobRecords, plan: JobPlan, diagnosis: Diagnosis) -> Iterator
     memory = math.ceil(max(_RESERVE * peak + GIB, planned) / GIB)
     growing = any(node.worker_growth or node.oom_kills for node in job.nodes.values())
     growing |= trainer_growth(job) is not None
-    if memory * GIB <= 0.75 * plan.memory_bytes and not (growing or job.failures):
+    # A job that was cut short, or has only just begun, may not have validated or saved yet.
+    seen_enough = job.state in ("COMPLETED", "ENDED") or diagnosis.node.seconds >= _SETTLED_SECONDS
+    if memory * GIB <= 0.75 * plan.memory_bytes and seen_enough and not (growing or job.failures):
         why = f"Ask for less memory: a node used at most {format_size(peak)} of "
         why += f"{format_size(plan.memory_bytes)}, not counting cached files."
         yield Advice(why, (f"memory: {memory}G",))

@@ -141,6 +141,12 @@ def test_a_job_that_failed_while_starting_gives_no_figures_for_memory():
     assert Job.load("next.yaml").memory_per_process == 64 * MIB
 
 
+@pytest.mark.parametrize(("exit_code", "seconds"), [(0, 60), (None, 60), (None, 600)])
+def test_a_job_that_has_only_begun_is_not_told_to_give_memory_back(exit_code, seconds):
+    job = MadeJob(exit_code=exit_code).rank(loader(seconds=seconds)).node(seconds=seconds)
+    assert ("memory:" in job.report()["job_yaml"]) == (exit_code == 0 or seconds == 600)
+
+
 def test_the_imports_of_runs_that_follow_each_other_add_up():
     job = MadeJob(runs=2, processes_per_gpu=1).attempt().node(dev_shm=3 * GIB)
     for run in range(2):
