@@ -44,7 +44,23 @@ class Restart(Listener):
                 warn("the training is still writing a file, which the requeue may cut short")
             say("ending the training, which starts again after the requeue")
             stopping.requeue()
-            os.kill(os.getpid(), signal.SIGTERM)
+            try:
+                _end_workers()
+            finally:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _end_workers() -> None:
+    """End the daemon processes, as Python does at exit, since SIGTERM will skip that.
+
+    nnU-Net's workers would wait for ever, and without cgroups Slurm does not find orphans.
+    """
+    multiprocessing = sys.modules.get("multiprocessing")
+    # A training with a handler of its own may still need its workers.
+    if multiprocessing and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        for child in multiprocessing.active_children():
+            if child.daemon:
+                child.terminate()
 
 
 def _seconds_to_wait() -> float:
