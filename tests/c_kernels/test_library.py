@@ -24,8 +24,8 @@ every_build = pytest.mark.parametrize(
     "kind",
     [
         "installed",
-        pytest.param("sanitized", marks=needs("gcc")),
-        pytest.param("clang", marks=needs("clang")),
+        pytest.param("sanitized", marks=[needs("gcc"), pytest.mark.rebuilds]),
+        pytest.param("clang", marks=[needs("clang"), pytest.mark.rebuilds]),
     ],
 )
 
