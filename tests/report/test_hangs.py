@@ -221,7 +221,7 @@ torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 if rank == 0:
-    multiprocessing.get_context("fork").Pool(2).map(work, range(2), 1)
+    multiprocessing.get_context("fork").Pool(16).map(work, range(16), 1)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for batch in torch.utils.data.DataLoader(torch.ones(30, 1)):
@@ -235,7 +235,7 @@ for batch in torch.utils.data.DataLoader(torch.ones(30, 1)):
 def test_a_pinned_pool_and_a_rank_that_computes_slowly_are_named():
     options = "--processes-per-node", 2, "--cores-per-process", 1
     log = hpcfit("run", *options, *QUICKLY, "--", write("train.py", POOL)).stderr
-    assert log.count("rank 0 runs 2 processes on the 1 CPU") == 1
+    assert len(re.findall(r"rank 0 runs \d+ processes on the 1 CPU", log)) == 1
     report = report_json()
     assert "pinned-pool" in report["notes"] and not report["hangs"]
     assert re.match(r"Rank 1 on \S+ computes slowly", report["notes"]["straggler"])

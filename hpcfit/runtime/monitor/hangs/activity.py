@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from hpcfit.core import proc
 from hpcfit.core.files import read_fields, read_text
 from hpcfit.runtime.monitor.hangs.counters import Progress
 from hpcfit.runtime.monitor.hangs.stacks import (
@@ -20,6 +21,8 @@ from hpcfit.runtime.monitor.hangs.stacks import (
 
 # These rates are well above those of threads that poll, log or record.
 _BUSY_CORES, _BUSY_BYTES, _BUSY_FAULTS = 0.1, 100_000, 200
+# In a large pool on a few cores, each process gets little CPU time, but it hardly ever sleeps.
+_BUSY_RUNNABLE_SHARE = 0.8
 
 
 class _Effort(NamedTuple):
@@ -28,6 +31,8 @@ class _Effort(NamedTuple):
     cpu_seconds: float = 0
     page_faults: int = 0
     bytes_moved: int = 0
+    runnable_seconds: float = 0
+    """How long its own main thread has run or waited for a CPU."""
     parent: int = 0
 
 
@@ -38,6 +43,7 @@ def _effort(pid: int) -> _Effort:
         sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK"),
         sum(map(int, fields[7:11])),
         sum(int(io.get(name, 0)) for name in ("rchar", "wchar", "read_bytes")),
+        sum(proc.scheduled_seconds(pid, pid)),
         int(fields[1]) if fields else 0,
     )
 
@@ -52,7 +58,7 @@ def _handed_up(before: dict[int, _Effort], now: dict[int, _Effort]) -> dict[int,
             heir = before[heir].parent
         if heir in found:
             own, left = found[heir], before[pid]
-            found[heir] = _Effort(own[0] + left[0], own[1] + left[1], own[2] + left[2])
+            found[heir] = _Effort(own[0] + left[0], own[1] + left[1], own[2] + left[2], own[3])
     return found
 
 
@@ -74,10 +80,10 @@ class Activity:
         self.looked, self.efforts = now, {pid: _effort(pid) for pid in pids}
         found, before = [], _handed_up(before, self.efforts)
         for pid, effort in self.efforts.items():
-            pairs = zip(effort[:3], before.get(pid, _Effort())[:3], strict=True)
-            cores, faults, moved = ((new - old) / seconds for new, old in pairs)
+            pairs = zip(effort[:4], before.get(pid, _Effort())[:4], strict=True)
+            cores, faults, moved, runnable = ((new - old) / seconds for new, old in pairs)
             if moved >= _BUSY_BYTES or (
-                cores >= _BUSY_CORES
+                (cores >= _BUSY_CORES or runnable >= _BUSY_RUNNABLE_SHARE)
                 and not (closely and faults < _BUSY_FAULTS and self._spins(pid, ranks.get(pid)))
             ):
                 found.append(pid)
