@@ -33,8 +33,12 @@ struct taps {
 };
 
 INLINE doubles floor_of(doubles x) {
+#if LANES == 8
+    return _mm256_floor_pd(x);
+#else
     doubles nearest = (x + 0x1.8p52) - 0x1.8p52;
     return nearest - (doubles)((longs)(nearest > x) & (longs)((doubles){0} + 1));
+#endif
 }
 
 INLINE void locate(struct points *points, int vector, const double row[3], ints x, int64_t y,
@@ -101,7 +105,11 @@ INLINE words sampled(const struct taps *found, int first, const doubles right[2]
                 pixels[row][tap] = load_words(found->grey[row] + first) >> 8 * tap;
         else
             load_four(found->colour[row] + first, pixels[row]);
-    for (int channel = 0; channel < channels; channel++) {
+    /* With a constant bound the loop is unrolled, and the CPU works on all channels at once. */
+#pragma GCC unroll 4
+    for (int channel = 0; channel < 4; channel++) {
+        if (channel == channels)
+            break;
         doubles values[2], across[4], down[4];
         for (int half = 0; half < 2; half++) {
             for (int row = 0; row < taps; row++) {
@@ -111,7 +119,9 @@ INLINE words sampled(const struct taps *found, int first, const doubles right[2]
             }
             values[half] = interpolated(down, below[half], taps);
         }
-        result |= as_byte(clipped_to_byte(truncated_pair(values)), channel);
+        ints bytes = truncated_pair(values);
+        /* Only the bicubic filter can overshoot. */
+        result |= as_byte(taps == 2 ? bytes : clipped_to_byte(bytes), channel);
     }
     return result;
 }
