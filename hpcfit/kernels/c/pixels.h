@@ -181,6 +181,16 @@ INLINE words mixed_high(words a, words b) { return (words){a[2], b[2], a[3], b[3
 
 #endif
 
+/* Rounds down, for values within 2^51 of zero. */
+INLINE doubles floor_of(doubles x) {
+#if LANES == 8
+    return _mm256_floor_pd(x);
+#else
+    doubles nearest = (x + 0x1.8p52) - 0x1.8p52;
+    return nearest - (doubles)((longs)(nearest > x) & (longs)((doubles){0} + 1));
+#endif
+}
+
 INLINE ints clipped_to_byte(ints i) { return lesser(greater(i, int_lanes(0)), int_lanes(255)); }
 
 /* Transposes every square of four lanes and four vectors. */

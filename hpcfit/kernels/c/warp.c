@@ -32,15 +32,6 @@ struct taps {
     uint8_t copies[4][SPAN * LANES][16];
 };
 
-INLINE doubles floor_of(doubles x) {
-#if LANES == 8
-    return _mm256_floor_pd(x);
-#else
-    doubles nearest = (x + 0x1.8p52) - 0x1.8p52;
-    return nearest - (doubles)((longs)(nearest > x) & (longs)((doubles){0} + 1));
-#endif
-}
-
 INLINE void locate(struct points *points, int vector, const double row[3], ints x, int64_t y,
                    int32_t size, int taps) {
     doubles pixel[2], before[2];
