@@ -213,7 +213,8 @@ def test_a_job_that_is_ended_before_the_timeout_still_has_its_stacks(slurm):
 
 
 POOL = """
-import multiprocessing, os, time, torch
+import multiprocessing, os, sys, time, torch
+size = int(sys.argv[1])
 def work(_):
     end = time.time() + 6
     while time.time() < end: pass
@@ -221,7 +222,7 @@ torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 if rank == 0:
-    multiprocessing.get_context("fork").Pool(16).map(work, range(16), 1)
+    multiprocessing.get_context("fork").Pool(size).map(work, range(size), 1)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for batch in torch.utils.data.DataLoader(torch.ones(30, 1)):
@@ -231,11 +232,13 @@ for batch in torch.utils.data.DataLoader(torch.ones(30, 1)):
 """
 
 
+# Each process of the large pool gets under a tenth of a core, and some may still be starting.
+@pytest.mark.parametrize(("size", "named"), [(2, "2"), (16, r"\d+")])
 @pytest.mark.torch
-def test_a_pinned_pool_and_a_rank_that_computes_slowly_are_named():
+def test_a_pinned_pool_and_a_rank_that_computes_slowly_are_named(size, named):
     options = "--processes-per-node", 2, "--cores-per-process", 1
-    log = hpcfit("run", *options, *QUICKLY, "--", write("train.py", POOL)).stderr
-    assert len(re.findall(r"rank 0 runs \d+ processes on the 1 CPU", log)) == 1
+    log = hpcfit("run", *options, *QUICKLY, "--", write("train.py", POOL), size).stderr
+    assert len(re.findall(f"rank 0 runs {named} processes on the 1 CPU", log)) == 1
     report = report_json()
     assert "pinned-pool" in report["notes"] and not report["hangs"]
     assert re.match(r"Rank 1 on \S+ computes slowly", report["notes"]["straggler"])
