@@ -9,11 +9,11 @@ import os
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from hpcfit.caching.fill import forking
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.core.notes import warn
 
 # Checks may take `_SECONDS` in all, or the time of two checks if that is more, plus `_SHARE` of the
@@ -83,8 +83,12 @@ class ChangeWatch:
         try:
             if self.checks.fingerprint(self._dataset) != self._digest:
                 self._confirm()
+            self.has_drawn = self.handed_out = False
+        except BaseException:
+            self.due = True  # A signal handler has cut the check short, so it is still owed.
+            raise
         finally:
-            self._busy = self.has_drawn = self.handed_out = False
+            self._busy = False
             self._spent += time.monotonic() - began
 
     def _confirm(self) -> None:
@@ -92,10 +96,12 @@ class ChangeWatch:
 
         The difference may be harmless, such as a file that a direct read has opened.
         """
-        # This fails if the training has freed the dataset's data and uses only the cache.
-        with suppress(Exception):
+        try:
             if self.handed_out or not self.has_drawn:
                 self.changed = not self.checks.is_same(self._dataset, self.handed_out)
+        except Exception as error:
+            # This fails if the training has freed the dataset's data and uses only the cache.
+            raise_if_from_signal_handler(error)
         self._digest = self.checks.fingerprint(self._dataset)
         if self.changed:
             warn(

@@ -18,6 +18,7 @@ from hpcfit.caching.storage.cache_file import CacheFile
 from hpcfit.caching.storage.layout import MISSING
 from hpcfit.caching.storage.open_file import Store
 from hpcfit.caching.transforms import TransformCall, with_stand_ins
+from hpcfit.core.errors import raise_if_from_signal_handler
 
 if TYPE_CHECKING:
     from hpcfit.caching.changes import ChangeWatch
@@ -131,7 +132,8 @@ class CachedDataset:
     def __deepcopy__(self, memo: dict[int, Any]) -> "CachedDataset":
         try:
             wrapped = copy.deepcopy(self._source.wrapped, memo)
-        except Exception:  # The cache's own reads have left a file open in the dataset.
+        except Exception as error:  # The cache's own reads have left a file open in the dataset.
+            raise_if_from_signal_handler(error)
             return self._around(copy.copy(self._source.wrapped), copy.deepcopy)
         return self._around(wrapped, lambda each: copy.deepcopy(each, memo))
 

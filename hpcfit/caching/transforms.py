@@ -7,10 +7,9 @@ their results as they are, and leaves the random numbers to them. Every read che
 import copy
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from hpcfit.core.errors import InputError
+from hpcfit.core.errors import InputError, raise_if_from_signal_handler
 
 # These are torchvision's attribute names. `transforms` takes an image and its target together.
 _NAMES = ("transform", "target_transform", "transforms")
@@ -116,7 +115,8 @@ class BareReader(NamedTuple):
             sample = bare[index]
             reading.check_generators()
             calls = tuple(_locate(name, results, sample) for name, results in reading.calls)
-        except Exception:
+        except Exception as error:
+            raise_if_from_signal_handler(error)
             _thread.reading = None
             bare[index]  # If the dataset itself raises, its error says more than the one below.
             raise _refusal(bare, _NOT_RETURNED) from None
@@ -178,9 +178,12 @@ def _check_without(bare: Any, unset: list[str]) -> None:
     other, samples = copy.copy(bare), []
     vars(other).update(dict.fromkeys(unset))
     for each in (bare, other):
-        # A dataset that cannot be read without a transform must be getting one later.
-        with suppress(Exception), generators_kept():
-            samples.append(fields(each[0]))
+        try:
+            with generators_kept():
+                samples.append(fields(each[0]))
+        except Exception as error:
+            # A dataset that cannot be read without a transform must be getting one later.
+            raise_if_from_signal_handler(error)
     if samples[1:] and samples[0] != samples[1]:
         raise _refusal(bare, f"does something else where `.{unset[0]}` is None")
 

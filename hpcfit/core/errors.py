@@ -1,6 +1,8 @@
-"""The exception for invalid user input."""
+"""The exceptions for invalid user input, and those that are not for hpcfit to handle."""
 
 from collections.abc import Iterable
+from itertools import pairwise
+from types import FrameType
 
 
 class InputError(ValueError):
@@ -28,3 +30,34 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 class NothingToResumeError(InputError):
     """There is nothing to resume, because every run has succeeded."""
+
+
+def raise_if_from_signal_handler(error: Exception) -> None:
+    """Raise a caught error again if a signal handler raised it.
+
+    A handler runs in the middle of whatever code the signal finds. Its error, such as a dataset's
+    timeout or torch's news of a dead worker, is meant for the training, so no guard may keep it.
+    """
+    entry = error.__traceback__
+    while entry and (entry := entry.tb_next):
+        if _runs_signal_handler(entry.tb_frame):
+            raise error
+
+
+def _runs_signal_handler(frame: FrameType) -> bool:
+    import signal
+
+    handlers = map(signal.getsignal, range(1, signal.NSIG))
+    if any(getattr(each, "__code__", None) is frame.f_code for each in handlers):
+        return True
+    # A handler may be any callable, and may have replaced itself by now. Its arguments still show
+    # what it is: the signal's number, and then the frame that it interrupted.
+    values = [
+        each
+        for value in frame.f_locals.values()
+        for each in (value[-2:] if type(value) is tuple else (value,))
+    ]
+    return any(
+        type(number) is int and type(interrupted) is FrameType and interrupted is frame.f_back
+        for number, interrupted in pairwise(values)
+    )

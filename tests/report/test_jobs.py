@@ -145,16 +145,34 @@ torch.multiprocessing.start_processes(run, nprocs=2, start_method="fork")
     assert report["notes"]["straggler"].startswith("Rank 1")
 
 
-def test_a_worker_that_dies_of_a_bus_error():
-    body = """
+# torch raises the worker's death from a signal handler, in whichever line the trainer has reached.
+# Its first batch has an import that would swallow that, so these workers wait to be told.
+DYING = """
 class Crash(Items):
     def __getitem__(self, index):
-        os.kill(os.getpid(), signal.SIGBUS)
-list(DataLoader(Crash(3), num_workers=1))
+        while index and not os.path.exists("die"):
+            time.sleep(0.01)
+        return os.kill(os.getpid(), signal.SIGBUS) if index else 0
+class DyingAtOnce(torch.utils.data.Sampler):
+    def __iter__(self):
+        yield 1
+        open("die", "w")
+        time.sleep(100)
 """
-    train(body, expect=1)
+
+
+@pytest.mark.parametrize(
+    ("loop", "verdict"),
+    [
+        ("for _ in DataLoader(Crash(3), num_workers=1): open('die', 'w')", "too-short"),
+        ("iter(DataLoader(Crash(3), num_workers=1, sampler=DyingAtOnce()))", None),
+    ],
+    ids=["in-an-epoch", "as-the-loader-starts"],
+)
+def test_a_worker_that_dies_of_a_bus_error(loop, verdict):
+    train(DYING + loop, expect=1)
     report = report_json()
-    assert (report["state"], report["step_verdict"]) == ("FAILED", "too-short")
+    assert (report["state"], report["step_verdict"]) == ("FAILED", verdict)
     assert "bus-error" in report["notes"]
 
 

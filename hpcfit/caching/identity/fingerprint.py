@@ -34,6 +34,7 @@ from hpcfit.caching.codec.data_paths import path_neutraliser
 from hpcfit.caching.identity.array_digests import ArrayDigests, slices
 from hpcfit.caching.identity.bookkeeping import Variables
 from hpcfit.caching.identity.generators import global_generators, is_generator
+from hpcfit.core.errors import raise_if_from_signal_handler
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str})
 _PLAIN = _SCALARS | {tuple, list, dict}
@@ -135,9 +136,11 @@ class Walk:
         while described < len(self._objects) or names < len(self._names):
             while described < len(self._objects):
                 self._digest.update(b";")
-                # An object that cannot be inspected is hashed by its type alone.
-                with suppress(Exception):
+                try:
                     self._describe(self._objects[described])
+                except Exception as error:
+                    # An object that cannot be inspected is hashed by its type alone.
+                    raise_if_from_signal_handler(error)
                 described += 1
             names = len(self._names)
             for number, (owner, namespaces) in enumerate(list(self._namespaces.items())):
@@ -284,7 +287,8 @@ class Walk:
         try:
             reducer: Any = copyreg.dispatch_table.get(type(value))
             recipe = reducer(value) if reducer else value.__reduce_ex__(5)
-        except Exception:
+        except Exception as error:
+            raise_if_from_signal_handler(error)
             # An object that does not pickle is hashed by its type and attributes alone.
             recipe = ""
         if isinstance(recipe, str):

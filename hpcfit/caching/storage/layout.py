@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from hpcfit.caching.codec.decoding import Cursor, UnknownForm, decoder, named_classes
+from hpcfit.core.errors import raise_if_from_signal_handler
 
 VERSION = 2
 _IDENTITY = struct.Struct("<8sIIQ32s")
@@ -143,6 +144,7 @@ class CacheReader:
         except (UnknownForm, ImportError, MemoryError):
             raise
         except Exception as error:
+            raise_if_from_signal_handler(error)
             if self._version > 1:
                 raise
             # Format 1 has no checksums, so a decoding error is the only sign of damage.

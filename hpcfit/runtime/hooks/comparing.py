@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.core.notes import warn
 from hpcfit.kernels.library import Declined
 from hpcfit.records import variables
@@ -81,6 +82,7 @@ def replace_with_kernel(owner: Any, name: str, kernel: Kernel, hook: InstalledHo
         except Declined as reason:
             checked.counts.add((hook.name, PASSED_ON, str(reason)))
         except Exception as error:
+            raise_if_from_signal_handler(error)
             failure = error
         # If the library raises too, the call itself was wrong, and the error is the library's.
         result = original(*args, **kwargs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.core.notes import warn
 from hpcfit.core.steps import Step
 from hpcfit.runtime.hooks.log import say_once
@@ -83,6 +84,7 @@ class Dispatcher:
             try:
                 handle(*arguments)
             except Exception as error:
+                raise_if_from_signal_handler(error)
                 self.remove(listener)
                 raise_if_strict(error)
                 warn(f"{listener.purpose} has stopped, and the training goes on: {error!r}")

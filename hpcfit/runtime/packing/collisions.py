@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.core.notes import warn
 from hpcfit.records import variables
 from hpcfit.runtime import context
@@ -36,9 +37,12 @@ class _Claims:
 
     def written(self, path: Any) -> None:
         if self.left and not isinstance(path, int) and self.busy.acquire(blocking=False):
-            with suppress(Exception):
+            try:
                 self._claim(os.path.abspath(os.fsdecode(path)))
-            self.busy.release()
+            except Exception as error:
+                raise_if_from_signal_handler(error)
+            finally:
+                self.busy.release()
 
     def _claim(self, path: str) -> None:
         parent, name = os.path.split(path)

@@ -1,6 +1,6 @@
 """The steps that every hook takes: look the read up, fetch it, or else keep what was decoded.
 
-None of them raises. The library's own function is called between them, by the hook itself.
+None of them raises an error of its own. The hook calls the library's function between them.
 """
 
 import hashlib
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.node_memory.store.records import Decoded, StoredRecord
 from hpcfit.records import variables
 from hpcfit.runtime import context
@@ -89,6 +90,7 @@ class HookedReader:
         return Lookup(self)
 
     def failed(self, error: Exception) -> None:
+        raise_if_from_signal_handler(error)
         if not isinstance(error, _UNREMARKABLE):
             self._paused_until = float("inf")
             self._hook.failed(error)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.runtime.boost.decode import chunks
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
 from hpcfit.runtime.boost.decode.sources import OpenFile, is_older_than_the_process
@@ -70,8 +71,8 @@ def adapt(h5py: Any, hook: InstalledHook) -> None:
             if new_dtype is None and not reader.is_resting():
                 with h5py._objects.phil:
                     read = _plan(h5py, self, args)
-        except RuntimeError:  # The dataset is closed or damaged, and h5py reports that itself.
-            pass
+        except RuntimeError as error:  # h5py itself reports a closed or damaged dataset.
+            raise_if_from_signal_handler(error)
         except Exception as error:
             reader.failed(error)
         if read is None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.node_memory.store.records import Decoded, StoredRecord
 from hpcfit.runtime.boost.decode.arrays import bytes_of
 from hpcfit.runtime.boost.decode.reading import HookedReader, Inputs, library_build
@@ -51,7 +52,8 @@ def _of_proxy(module: Any, proxy: Any, slicer: Any) -> Inputs:
         return None
     try:
         module.canonical_slicers(slicer, proxy.shape)
-    except Exception:  # Let nibabel report the invalid slice.
+    except Exception as error:  # Let nibabel report the invalid slice.
+        raise_if_from_signal_handler(error)
         return None
     return path, (path.rpartition(".")[2], int(proxy.offset), _size(proxy))
 
@@ -73,6 +75,7 @@ def _read_all(module: Any, proxy: Any) -> Iterator[bytes]:
                 yield file.read(min(left, 1 << 20))
             file.read(1)  # Reading past the end verifies the checksum.
     except Exception as error:
+        raise_if_from_signal_handler(error)
         raise OSError("the file is damaged beyond the slice") from error
 
 

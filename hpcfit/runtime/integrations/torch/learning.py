@@ -6,6 +6,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.runtime.hooks.hook import InstalledHook, release_of
 from hpcfit.runtime.hooks.wrapping import replacing
 from hpcfit.runtime.loaders import learning
@@ -24,6 +25,7 @@ def watch_optimizers(module: ModuleType, hook: InstalledHook) -> None:
             for watcher in watchers:
                 watcher(optimizer)
         except Exception as error:
+            raise_if_from_signal_handler(error)
             watchers.clear()
             hook.failed(error)
 

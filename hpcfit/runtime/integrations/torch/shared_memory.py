@@ -21,6 +21,7 @@ import torch
 from torch.multiprocessing import reductions
 from torch.utils.data._utils import collate
 
+from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.core.units import MIB
 from hpcfit.node_memory.budget import shm_has_room
 from hpcfit.runtime.hooks.counts import PASSED_ON, SERVED
@@ -140,8 +141,9 @@ def adapt(module: Any, hook: InstalledHook) -> None:
     def stepping_aside() -> Iterator[None]:
         try:
             yield
-        except (OSError, RuntimeError):
-            pass  # Shared memory or descriptors have run out, and torch will report that itself.
+        except (OSError, RuntimeError) as error:
+            # Shared memory or descriptors have run out, and torch will report that itself.
+            raise_if_from_signal_handler(error)
         except Exception as error:
             hook.failed(error)
 
