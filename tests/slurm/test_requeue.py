@@ -166,6 +166,7 @@ def test_a_restart_spares_the_checkpoint_and_adds_the_arguments(slurm, shape):
     assert slurm.wait(job_id) == ("FAILED" if "runs" in shape else "COMPLETED")
     assert "0.1" in text_of("starts").split()
     assert text_of(f"hpcfit-jobs/{job_id}/run-0/checkpoint") == "whole"
+    assert "ChildFailedError" not in text_of(f"job-{job_id}.out")
     report = " ".join(hpcfit("report").stdout.split())
     assert "begins with the same weights as the attempt before" in report
     assert ("Raise `max_requeues`" in report) == ("runs" in shape)

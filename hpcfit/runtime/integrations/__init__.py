@@ -235,6 +235,8 @@ HOOKS = (
 PROCESS_HOOKS = (
     Hook("torch.failed_ranks", ("torch.distributed.elastic.multiprocessing.errors",),
          "torch.distributed:note_failed_ranks", PUBLIC_TORCH, _records),
+    Hook("torch.restart", ("torch.distributed.launcher.api",),
+         "torch.distributed:end_quietly", PUBLIC_TORCH, lambda plan: plan.requeuing.restarts),
     Hook("python.snapshot", ("os",), "snapshot:adapt", PYTHON, lambda plan: plan.snapshot),
     Hook("python.compile_caches", ("triton", "torch._inductor"),
          "compile_caches:adapt", PYTHON, _always, early=True),

@@ -1,8 +1,10 @@
 """Noticing that a process joins a process group, or starts ranks of its own."""
 
+import os
 from types import ModuleType
 from typing import Any
 
+from hpcfit.records import variables
 from hpcfit.runtime import messages
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
@@ -35,6 +37,20 @@ def watch_launcher(module: ModuleType, hook: InstalledHook) -> None:
     def launch_agent(*args: Any, **kwargs: Any) -> Any:
         nesting.check_new_launcher()
         return launch(*args, **kwargs)
+
+
+def end_quietly(module: ModuleType, hook: InstalledHook) -> None:
+    """Spare the log torchrun's traceback when hpcfit has ended the ranks for a requeue."""
+    launch = module.launch_agent
+
+    @replacing(module, "launch_agent")
+    def launch_agent(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return launch(*args, **kwargs)
+        except module.ChildFailedError:
+            if os.path.exists(os.environ.get(variables.REQUEUE_FILE, "")):
+                raise SystemExit(1) from None
+            raise
 
 
 def note_failed_ranks(errors: ModuleType, hook: InstalledHook) -> None:
