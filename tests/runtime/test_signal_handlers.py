@@ -12,7 +12,7 @@ from boost.differential import installed_hook
 import hpcfit
 from hpcfit.core.errors import raise_if_from_signal_handler
 from hpcfit.runtime.boost.decode.reading import HookedReader
-from hpcfit.runtime.hooks import comparing
+from hpcfit.runtime.hooks import comparing, counts
 from hpcfit.runtime.loaders.events import Dispatcher, Listener, guarded
 
 SIGNAL = signal.SIGUSR2
@@ -123,6 +123,12 @@ def test_a_kernel_stays_on(tmp_path, capfd):
     comparing.replace_with_kernel(library, "double", kernel, installed_hook("x", str(tmp_path)))
     Interruption.reaches_the_caller(library.double, 1)
     assert library.double(2) == 4 and 2 in prepared and not capfd.readouterr().err
+
+
+def test_reading_the_counts_does_not_take_it_for_a_missing_file(tmp_path, monkeypatch):
+    assert counts.read_counts(str(tmp_path)) == {}
+    monkeypatch.setattr(counts, "_reading_descriptor", lambda path: Interruption.point())
+    Interruption.reaches_the_caller(counts.read_counts, str(tmp_path))
 
 
 def test_a_reader_goes_on_looking_up(tmp_path):

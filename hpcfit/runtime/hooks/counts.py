@@ -15,6 +15,8 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from hpcfit.core.errors import raise_if_from_signal_handler
+
 # These events are counted. COMPARED is the library's side of a comparison, and TIMED the kernel's.
 SERVED, PASSED_ON, OFF, COMPARED, TIMED = "served", "passed on", "off", "compared", "timed"
 
@@ -88,7 +90,7 @@ counts_in = cache(Counts)
 def read_counts(node_folder: str) -> dict[Key, Tally]:
     """Add up the parts of all processes. They stay readable after the node's folder has gone."""
     totals: dict[bytes, list[int]] = defaultdict(lambda: [0, 0])
-    with suppress(OSError):
+    try:
         fd = _reading_descriptor(f"{node_folder}/{_FILE}")
         for start in range(0, os.fstat(fd).st_size, _PART_BYTES):
             part = os.pread(fd, _PART_BYTES, start).ljust(_PART_BYTES, b"\0")
@@ -97,6 +99,8 @@ def read_counts(node_folder: str) -> dict[Key, Tally]:
                     break
                 totals[name][0] += calls
                 totals[name][1] += nanoseconds
+    except OSError as error:
+        raise_if_from_signal_handler(error)  # A handler's TimeoutError is an OSError too.
     return {
         Key(*name.rstrip(b"\0").decode(errors="ignore").split("\t", 2)): Tally(*numbers)
         for name, numbers in totals.items()
