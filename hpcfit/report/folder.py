@@ -142,8 +142,8 @@ def read_job(folder: JobFolder, ask: LookUp = look_up) -> JobRecords:
         failures += failures_by_status(runs[index].exit_code, f"run {index}")
     messages = folder.read_messages(damaged.append)
     # A rank that fails before its first batch has no record, and a local job has no log.
-    for each in messages:
-        failures += failures_in(each.crash.text, each.who) if each.crash else []
+    for process in messages:
+        failures += failures_in(process.crash.text, process.who) if process.crash else []
     state = corrected(folder, plan, _state(folder, elements, saved, damaged.append), ask)
     if state.word == "OUT_OF_MEMORY":
         failures.append(Failure("oom-kill", "Slurm"))
