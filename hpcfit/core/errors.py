@@ -38,16 +38,21 @@ def raise_if_from_signal_handler(error: Exception) -> None:
     A handler runs in the middle of whatever code the signal finds. Its error, such as a dataset's
     timeout or torch's news of a dead worker, is meant for the training, so no guard may keep it.
     """
-    entry = error.__traceback__
-    while entry and (entry := entry.tb_next):
-        if _runs_signal_handler(entry.tb_frame):
+    entry = error.__traceback__ and error.__traceback__.tb_next
+    handlers = _signal_handlers() if entry else []
+    while entry:
+        if _runs_signal_handler(entry.tb_frame, handlers):
             raise error
+        entry = entry.tb_next
 
 
-def _runs_signal_handler(frame: FrameType) -> bool:
+def _signal_handlers() -> list[object]:
     import signal
 
-    handlers = map(signal.getsignal, range(1, signal.NSIG))
+    return list(filter(callable, map(signal.getsignal, range(1, signal.NSIG))))
+
+
+def _runs_signal_handler(frame: FrameType, handlers: list[object]) -> bool:
     if any(getattr(each, "__code__", None) is frame.f_code for each in handlers):
         return True
     # A handler may be any callable, and may have replaced itself by now. Its arguments still show
