@@ -94,6 +94,11 @@ def attempt() -> int:
     return number("SLURM_RESTART_COUNT") or 0
 
 
+def requeue_asked() -> bool:
+    """Return whether the training, or hpcfit for it, has asked for a requeue."""
+    return os.path.exists(os.environ.get(variables.REQUEUE_FILE, ""))
+
+
 def may_have_run_before() -> bool:
     """Return whether an earlier attempt, or a sweep's earlier job, may have begun this training."""
     return run_index() is not None or attempt() > 0

@@ -15,6 +15,7 @@ from typing import Any
 from hpcfit.core.files import read_text
 from hpcfit.records import variables
 from hpcfit.records.folder import PREEMPTED_SUFFIX, TERM_MARKS
+from hpcfit.runtime import context
 
 # How long to wait for the shell to show that it got the signal too, and for Slurm to answer it.
 _SECONDS_TO_ASK, _SECONDS_TO_ANSWER = 1, 12
@@ -53,7 +54,7 @@ class GraceNotice:
             _within(_SECONDS_TO_ANSWER, lambda: _marked("grace", "final"))
             self.possible, self.echoes_until = False, time.monotonic() + _SECONDS_OF_ECHOES
         # Once the training has asked for its requeue, a SIGTERM is meant to end it.
-        saved = os.path.exists(os.environ.get(variables.REQUEUE_FILE, ""))
+        saved = context.requeue_asked()
         early = time.monotonic() < self.echoes_until and not saved
         return early and _marked("grace") and not _marked("final")
 

@@ -95,7 +95,7 @@ def has_own_handler(number: int) -> bool:
 
 
 def _warn_unless_requeued() -> None:
-    if not os.path.exists(os.environ.get(REQUEUE_FILE, "")):
+    if not context.requeue_asked():
         warn(
             "should_stop() was true and hpcfit.requeue() was not called, so the job is not requeued"
         )

@@ -1,11 +1,9 @@
 """Noticing that a process joins a process group, or starts ranks of its own."""
 
-import os
 from types import ModuleType
 from typing import Any
 
-from hpcfit.records import variables
-from hpcfit.runtime import messages
+from hpcfit.runtime import context, messages
 from hpcfit.runtime.hooks.hook import InstalledHook
 from hpcfit.runtime.hooks.wrapping import replacing
 from hpcfit.runtime.monitor import progress
@@ -48,7 +46,7 @@ def end_quietly(module: ModuleType, hook: InstalledHook) -> None:
         try:
             return launch(*args, **kwargs)
         except module.ChildFailedError:
-            if os.path.exists(os.environ.get(variables.REQUEUE_FILE, "")):
+            if context.requeue_asked():
                 raise SystemExit(1) from None
             raise
 
