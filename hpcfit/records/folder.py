@@ -162,8 +162,8 @@ class JobFolder(NamedTuple):
     def all_messages(self) -> str:
         return self._file("messages")
 
-    def messages(self, host: str, attempt: int, pid: int | str) -> str:
-        return self._file("messages", f"{host.replace('/', '%2F')}.{attempt}.{pid}.json")
+    def messages(self, host: str, attempt: int, name: str) -> str:
+        return self._file("messages", f"{host.replace('/', '%2F')}.{attempt}.{name}.json")
 
     @property
     def code(self) -> str:

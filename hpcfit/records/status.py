@@ -81,7 +81,7 @@ class Crash(NamedTuple):
 
 
 class Messages(NamedTuple):
-    """One process's warnings and crash, for the report."""
+    """One process's warnings or its crash, for the report."""
 
     who: str
     attempt: int

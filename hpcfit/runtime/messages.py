@@ -46,7 +46,7 @@ def _at_exit() -> None:
 def _note_warning(message: str) -> None:
     if len(_warnings) < _MOST_WARNINGS:
         _warnings.append(message[:_LONGEST])
-        _save(None)
+        _save(str(os.getpid()), warnings=tuple(_warnings))
 
 
 def own_line(frames: "list[FrameSummary]") -> str:
@@ -74,23 +74,31 @@ def note_crash(error: BaseException) -> None:
         if len(text) > _LONGEST and "Traceback (most" in text:
             text = f"{text[:200]}\n…\n{text[203 - _LONGEST :]}"
         text = text[:_LONGEST]
-        _save(Crash(text, own_line(traceback.extract_tb(error.__traceback__))))
+        place = own_line(traceback.extract_tb(error.__traceback__))
+        # The crash has a file of its own, so that a later warning neither replaces nor redates it.
+        _save(f"{os.getpid()}-crash", crash=Crash(text, place))
 
 
 def note_exit(rank: int, pid: int, exit_code: int) -> None:
     """Record how another process ended, in a file of its own."""
     from hpcfit.records.status import Crash
 
-    _save(Crash("", exit_code=exit_code), rank, f"{os.getpid()}-{pid}")
+    _save(f"{os.getpid()}-{pid}", crash=Crash("", exit_code=exit_code), rank=rank)
 
 
-def _save(crash: "Crash | None", rank: int | None = None, name: str = "") -> None:
+def _save(
+    name: str,
+    *,
+    warnings: tuple[str, ...] = (),
+    crash: "Crash | None" = None,
+    rank: int | None = None,
+) -> None:
     with suppress(Exception):
         from hpcfit.records.status import MESSAGES, Messages
 
         folder, run, attempt = context.job_folder(), context.run_index(), context.attempt()
         who = f"rank {context.rank() if rank is None else rank}" if run is None else f"run {run}"
         os.makedirs(folder.all_messages, exist_ok=True)
-        warnings, host = () if name else tuple(_warnings), context.host()
+        host = context.host()
         record = Messages(who, attempt, time.time(), run, warnings, crash, host)
-        MESSAGES.write(folder.messages(host, attempt, name or os.getpid()), record)
+        MESSAGES.write(folder.messages(host, attempt, name), record)

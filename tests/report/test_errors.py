@@ -114,3 +114,16 @@ def test_a_misspelt_script_is_named_in_place_of_torchruns_banner():
     report = report_json()
     assert "can't open file" in report["error"] and "trian.py" in report["error"]
     assert "script's name" in report["advice"][0]
+
+
+def test_a_warning_after_the_error_does_not_replace_it():
+    code = """
+from hpcfit.core.notes import warn
+from hpcfit.runtime.messages import note_crash
+warn("one before"), note_crash(ValueError("no such split")), warn("one after")
+raise SystemExit(1)
+"""
+    hpcfit("run", "--", write("train.py", code), expect=1)
+    assert "ValueError: no such split" in report_json()["error"]
+    shown = hpcfit("report").stdout
+    assert shown.count("one before") == shown.count("one after") == 1
