@@ -15,7 +15,7 @@ from hpcfit.runtime.loaders import base
 
 TWO_RANKS = "run", "--processes-per-node", 2, "--cores-per-process", 1
 ALONE = """
-import os, sys, torch
+import os, signal, sys, torch
 weights = torch.ones(1, requires_grad=True)
 optimizer = torch.optim.SGD([weights], 0.1)
 subprocess_variables = os.environ.copy()
@@ -27,14 +27,24 @@ open("model.pt", "a").write("trained ")
 
 
 @pytest.mark.torch
-def test_ranks_that_would_each_train_the_same_are_stopped():
-    script = write("train.py", ALONE.format(before=""))
+@pytest.mark.parametrize("slow_rank", ["0", "1"])
+def test_ranks_that_would_each_train_the_same_are_stopped(slow_rank):
+    # Reading a copy of the environment does not count as looking the rank up.
+    wait = f"if subprocess_variables['RANK'] == '{slow_rank}': signal.pause()"
+    script = write("train.py", ALONE.format(before=wait))
     done = hpcfit(*TWO_RANKS, "--no-monitor", "--", script, expect=1)
-    assert done.stderr.count("--gpus-per-node 1; for several, --runs 2") == 1
+    assert "--gpus-per-node 1; for several, --runs 2" in done.stderr
+    assert done.stderr.count("init_process_group") == 1
     hpcfit(*TWO_RANKS, "--", script, expect=1)
     assert "no process group" in json.loads(hpcfit("report", "--json").stdout)["error"]
     assert not text_of("model.pt")
+
+
+@pytest.mark.torch
+def test_ranks_may_train_the_same_if_the_user_says_so():
+    script = write("train.py", ALONE.format(before=""))
     hpcfit(*TWO_RANKS, "--", script, env={"HPCFIT_DISABLE": "python.rank"})
+    assert text_of("model.pt") == "trained " * 2
 
 
 @pytest.mark.torch

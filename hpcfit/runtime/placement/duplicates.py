@@ -45,6 +45,7 @@ class DuplicateCheck:
             f"If this is meant, set {variables.DISABLE}=python.rank"
         )
         messages.note_crash(NoProcessGroup(text))
-        if context.local_rank() == 0:
-            say(f"stopping: {text}")
+        # Every rank gives the reason, since the first one to exit has the others killed.
+        say(f"stopping rank {context.rank()}: {text}")
+        os.environ[variables.GROUP_CHECKED] = "1"  # The warning at exit would say the same again.
         raise SystemExit(1)
