@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -85,14 +86,18 @@ def test_the_batches_are_pythons_and_the_wait_is_the_loops_own(command, request)
 
 
 @pytest.mark.parametrize("script", ["train_timm.py", "train_albumentations.py"])
-def test_with_workers_the_batches_are_those_of_python_with_that_number(script, data, monkeypatch):
-    monkeypatch.setenv("STEP", "0.1")  # The training is fed, so the number stays the plan's.
+def test_with_workers_the_batches_are_those_of_python_with_that_number(script, data):
     command = ["python", script, str(data / "images")]
-    run_plainly([*command, "3"])
-    plain = clock()["batches"]
     log = hpcfit("run", "--boost=all", "--workers", 3, "--", *command, 2).stderr
-    assert clock()["batches"] == plain
     assert "boost workers: gave a DataLoader 3 workers instead of 2" in log
+    # The second of the two epochs gets more workers if the first had to wait for its data.
+    last = re.findall(r"gave a DataLoader (\d+) workers", log)[-1]
+    boosted, plain = clock()["batches"], {}
+    for workers in {"3", last}:
+        run_plainly([*command, workers])
+        plain[workers] = clock()["batches"]
+    epoch = len(boosted) // 2
+    assert boosted == plain["3"][:epoch] + plain[last][epoch:]
 
 
 @pytest.mark.parametrize("command", ["nnunet"], indirect=True)
